@@ -1,0 +1,59 @@
+"""One Optax step, for the rules that learn by gradient descent.
+
+An optimiser is a factory from a learning rate to a transformation: ``optax.adam``, ``optax.sgd``
+or ``lambda rate: optax.chain(...)``. It is built anew inside each step, so the rate stays a leaf
+of the state and can be scheduled or swept with no compile. None stands for Adam.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import optax
+
+from ujax.core import schedules, validation
+
+Optimizer = Callable[[Any], optax.GradientTransformation] | None
+
+
+def start(optimizer: Optimizer, params: Any) -> optax.OptState:
+    """The optimiser's first state."""
+    if isinstance(optimizer, optax.GradientTransformation):
+        raise ValueError(
+            "optimizer must be a function of the learning rate: pass optax.adam, "
+            "not optax.adam(1e-3), and set learning_rate= beside it."
+        )
+    return (optimizer or optax.adam)(1.0).init(params)
+
+
+def step(state: Any, loss: Callable[[Any], tuple[jax.Array, Any]]) -> tuple[Any, Any]:
+    """Descend ``loss(params) -> (value, info)`` once, and return the new state and that info.
+
+    The state has ``params``, ``opt_state``, ``optimizer`` and ``step``, and its ``hyper`` has
+    ``learning_rate`` and ``weight_decay``. Decay is decoupled, as in AdamW, and spares biases.
+    """
+    grads, info = jax.grad(loss, has_aux=True)(state.params)
+    rate = schedules.at(state.hyper.learning_rate, state.step)
+    optimizer = (state.optimizer or optax.adam)(rate)
+    updates, opt_state = optimizer.update(grads, state.opt_state, state.params)
+    keep = 1 - rate * state.hyper.weight_decay
+    shrunk = jax.tree.map(lambda p: (keep * p).astype(p.dtype) if p.ndim > 1 else p, state.params)
+    params = optax.apply_updates(shrunk, updates)
+    return state.replace(params=params, opt_state=opt_state, step=state.step + 1), info
+
+
+def length(
+    rows: int, batch_size: int | None, epochs: int | None, default_steps: int
+) -> tuple[int, int]:
+    """The epochs and steps of a ``fit``. With no ``epochs``, enough to take ``default_steps``."""
+    per_epoch = 1 if batch_size is None else -(-rows // validation.size("batch_size", batch_size))
+    epochs = -(-default_steps // per_epoch) if epochs is None else validation.size("epochs", epochs)
+    return epochs, epochs * per_epoch
+
+
+def annealed(learning_rate: schedules.Schedule, steps: int) -> schedules.Schedule:
+    """A number as the peak of a short warm-up and a cosine over ``steps``. A schedule as it is."""
+    if callable(learning_rate):
+        return learning_rate
+    peak = validation.number("learning_rate", learning_rate)
+    return schedules.cosine(peak, steps, warmup=steps // 30)
