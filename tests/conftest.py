@@ -1,0 +1,46 @@
+import contextlib
+
+import jax
+import matplotlib
+import numpy as np
+import pytest
+
+matplotlib.use("Agg")
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+_compiles = []
+jax.monitoring.register_event_duration_secs_listener(
+    lambda event, _, **details: (
+        event.endswith("backend_compile_duration") and _compiles.append(details.get("fun_name"))
+    )
+)
+
+
+@pytest.fixture
+def no_compiles():
+    """`with no_compiles():` fails if XLA compiles anything inside."""
+
+    @contextlib.contextmanager
+    def guard():
+        before = len(_compiles)
+        yield
+        assert _compiles[before:] == []
+
+    return guard
+
+
+@pytest.fixture
+def key():
+    return jax.random.key(0)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _free_compiled_code():
+    """Each compiled kernel holds memory maps, of which a process has only so many."""
+    yield
+    jax.clear_caches()

@@ -1,0 +1,81 @@
+"""Unsupervised and semi-supervised learning in JAX.
+
+A learning rule is a module with a pure, jitted ``update(state, batch) -> (state, info)``. Loops,
+sweeps and checkpoints are written once and know no rule.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+import jax as _jax  # noqa: F401  A broken JAX should fail here, not at the first use of a rule.
+
+if TYPE_CHECKING:
+    from ujax.competitive import kmeans as kmeans
+    from ujax.competitive import wta as wta
+    from ujax.core.batch import Batch as Batch
+    from ujax.core.checkpoint import load as load
+    from ujax.core.checkpoint import save as save
+    from ujax.core.driver import DivergedError as DivergedError
+    from ujax.core.driver import History as History
+    from ujax.core.loops import converge as converge
+    from ujax.core.loops import train as train
+    from ujax.core.schedules import cosine as cosine
+    from ujax.core.schedules import decay as decay
+    from ujax.core.sweep import sweep as sweep
+    from ujax.core.sweep import tidy as tidy
+    from ujax.numerics.nearest import nearest as nearest
+
+__version__ = "0.1.0"
+
+# Everything loads on first use, because importing `flax.struct` also imports Flax's networks.
+_MODULES = {
+    "wta": "ujax.competitive.wta",
+    "kmeans": "ujax.competitive.kmeans",
+    "som": "ujax.competitive.som",
+    "lvq": "ujax.competitive.lvq",
+    "vq": "ujax.competitive.vq",
+    "hebb": "ujax.hebbian.hebb",
+    "oja": "ujax.hebbian.oja",
+    "sanger": "ujax.hebbian.sanger",
+    "readout": "ujax.hebbian.readout",
+    "gmm": "ujax.mixture.gmm",
+    "anomaly": "ujax.mixture.anomaly",
+    "experts": "ujax.mixture.experts",
+    "vae": "ujax.generative.vae",
+    "m2": "ujax.generative.m2",
+    "m1m2": "ujax.generative.m1m2",
+    "probe": "ujax.generative.probe",
+    "tsvm": "ujax.generative.tsvm",
+    "schedules": "ujax.core.schedules",
+    "metrics": "ujax.metrics",
+    "networks": "ujax.networks",
+    "data": "ujax.data",
+    "plot": "ujax.plot",
+}
+_NAMES = {
+    "Batch": "ujax.core.batch",
+    "DivergedError": "ujax.core.driver",
+    "History": "ujax.core.driver",
+    "converge": "ujax.core.loops",
+    "cosine": "ujax.core.schedules",
+    "decay": "ujax.core.schedules",
+    "load": "ujax.core.checkpoint",
+    "nearest": "ujax.numerics.nearest",
+    "save": "ujax.core.checkpoint",
+    "stack": "ujax.core.stack",
+    "sweep": "ujax.core.sweep",
+    "tidy": "ujax.core.sweep",
+    "train": "ujax.core.loops",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return importlib.import_module(_MODULES[name])
+    if name in _NAMES:
+        return getattr(importlib.import_module(_NAMES[name]), name)
+    raise AttributeError(f"module 'ujax' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*_MODULES, *_NAMES, "__version__"])

@@ -1,0 +1,1 @@
+"""Rules in which units compete for each input."""

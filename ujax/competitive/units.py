@@ -1,0 +1,100 @@
+"""What the competitive rules share: their state, their sums, their move and their code."""
+
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from ujax.core.batch import Batch, unpack
+from ujax.numerics.nearest import nearest, squared_distance
+from ujax.numerics.sums import divide, normalize, unit_sums
+
+Code = Literal["one_hot", "soft", "prototype"]
+
+
+class Codebook(struct.PyTreeNode):
+    """The base of a competitive rule's state: one prototype a unit, units x features."""
+
+    prototypes: Array
+
+    @property
+    def features(self) -> int:
+        return self.prototypes.shape[-1]
+
+    @property
+    def dtype(self) -> Any:
+        return self.prototypes.dtype
+
+
+class Statistics(NamedTuple):
+    """Weighted sums over the rows that each unit won, taken about its prototype w."""
+
+    count: Array  # type: ignore[assignment]
+    deviation: Array  # Σ (x - w)
+    error: Array  # Σ |x - w|²
+
+
+def statistics(x: Array, weight: Array, winner: Array, prototypes: Array) -> Statistics:
+    """The `Statistics` of rows whose winners are known."""
+    deviation = x - prototypes[winner]
+    weighted = weight[:, None] * deviation
+    sums = weight, weighted, jnp.sum(weighted * deviation, axis=1)
+    return Statistics(*(unit_sums(values, winner, len(prototypes)) for values in sums))
+
+
+def online_move(deviation: Array, count: Array, learning_rate: Array) -> Array:
+    """Δw of a unit pulled by Σ h (x - w) = ``deviation`` with Σ h = ``count``.
+
+    For one row this is η h (x - w). For many, the unit goes min(1, η Σ h) of the way to their
+    weighted mean, so it never overshoots.
+    """
+    return deviation * (learning_rate / jnp.maximum(1, learning_rate * count))[:, None]
+
+
+@jax.jit
+def directions(batch: Batch) -> Batch:
+    """The rows at length 1. A row of zeros has no direction, so it gets no weight."""
+    x, y, weight = unpack(batch, batch.x.shape[1], batch.x.dtype)
+    return Batch(normalize(x), y, weight * x.any(axis=1))
+
+
+def first(active: Array, k: int) -> Array:
+    """The mask of the first ``active`` of ``k`` units."""
+    return jnp.arange(k) < active
+
+
+def activity(winner: Array, k: int, dtype: Any = float) -> Array:
+    """The units' outputs, rows x units: 1 for the winner and 0 for the rest."""
+    return jax.nn.one_hot(winner, k, dtype=dtype)
+
+
+def encode(
+    code: Code,
+    x: Array,
+    winner: Array,
+    prototypes: Array,
+    mask: Array | None = None,
+    softness: Array | float = 1.0,
+    missing: bool = False,
+) -> Array:
+    """Rows for a next layer: the winner as one-hot, its prototype, or soft activities.
+
+    Soft activities are softmax(-|x - w|² / 2σ²), where σ is ``softness`` times half the typical
+    distance between neighbouring prototypes.
+    """
+    k = len(prototypes)
+    if code == "one_hot":
+        return activity(winner, k, prototypes.dtype)
+    if code == "prototype":
+        return prototypes[winner]
+    mask = jnp.ones(k, bool) if mask is None else mask
+    gaps = nearest(prototypes, prototypes, mask, second=True).second_distance
+    variance = softness**2 * jnp.mean(gaps, where=mask) / 4  # type: ignore[arg-type]
+    distances = jax.lax.map(
+        lambda row: squared_distance(row[None], prototypes, missing),
+        x,
+        batch_size=max(1, 2**20 // prototypes.size),
+    )
+    return jax.nn.softmax(-divide(distances, 2 * variance), where=mask[None])

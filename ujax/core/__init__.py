@@ -1,0 +1,1 @@
+"""What every rule shares: batches, schedules, loops, sweeps and validation."""

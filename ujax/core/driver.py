@@ -1,0 +1,235 @@
+"""What the loops share: a pure chunk of rounds, and the host driver around it.
+
+A round is an epoch of `train` or a step of `converge`. Only the driver shows progress, stops on
+divergence or checkpoints, and only when nothing is traced.
+"""
+
+import os
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array, lax
+
+from ujax.core import validation
+from ujax.core.schedules import as_pytree
+
+_CHUNK_ROUNDS = 64
+_CHUNK_SECONDS = 0.5
+_CHECKPOINT_SECONDS = 10.0
+
+
+class DivergedError(FloatingPointError, ValueError):
+    """Training produced NaN or infinity."""
+
+
+@struct.dataclass
+class History:
+    """An entry a round. After an early stop the last entry repeats, so the shape is fixed.
+
+    The fields of the rule's ``Info`` are also attributes: ``history.loss``.
+    """
+
+    info: Any
+    monitor: Any  # What `monitor` returned after each round, or None.
+    steps: Array  # How many rounds ran.
+    converged: Array  # Whether the tolerance was met or patience ran out.
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "info":
+            raise AttributeError(name)
+        found = field(self.info, name)
+        if found is None:
+            raise AttributeError(f"Neither History nor the rule's info has {name!r}.")
+        return found
+
+
+def field(info: Any, name: str) -> Any:
+    """An entry of an info, whether that is a dict or a record, or None."""
+    return info.get(name) if isinstance(info, dict) else getattr(info, name, None)
+
+
+class Round(NamedTuple):
+    """What one round gives."""
+
+    state: Any
+    info: Any
+    converged: Array
+    fault: Array  # The first step whose loss was not finite, counted from 1, or 0.
+
+
+class _Run(NamedTuple):
+    state: Any
+    last_info: Any
+    rounds: Any
+    converged: Any
+    fault: Any
+    # With patience: the best state, its score and the round that followed it.
+    best: Any
+
+
+def run(
+    advance: Callable[[Any, Any, Array], Round],
+    state: Any,
+    rounds: int,
+    *,
+    unit: str,
+    differentiable: bool,
+    monitor: Callable[[Any], Any] | None,
+    patience: int | None,
+    progress: bool | None,
+    checkpoint: str | os.PathLike[str] | None = None,
+) -> tuple[Any, History]:
+    """Call ``advance(state, last_info, round)``, a callable pytree, up to ``rounds`` times."""
+    if patience is not None:
+        if monitor is None:
+            raise ValueError("patience needs monitor=, a function of the state to minimise.")
+        patience = validation.number("patience", patience, jnp.int32, low=1)  # type: ignore[assignment]
+    job = (advance, as_pytree(monitor), patience)
+    traced = validation.is_traced(job, state)
+    now, entry = _begin(job, state)
+
+    if traced:
+        if checkpoint is not None:
+            raise ValueError("checkpoint cannot be written under jit, vmap or sweep. Leave it out.")
+        now, entries = _chunk(job, now, entry, rounds, size=rounds, scan=differentiable)
+        last = jnp.minimum(jnp.arange(rounds), now.rounds - 1)
+        entries = jax.tree.map(lambda leaf: leaf[last], entries)
+    else:
+        now, entries = _drive(job, now, entry, rounds, unit, progress, checkpoint)
+        last = np.minimum(np.arange(rounds), int(now.rounds) - 1)
+        entries = jax.device_put(jax.tree.map(lambda leaf: leaf[last], entries))
+    history = History(*entries, steps=now.rounds, converged=now.converged)
+    return (now.state if now.best is None else now.best[0]), history
+
+
+def _begin(job: Any, state: Any) -> tuple[_Run, Any]:
+    """The run before its first round, and a blank entry of its history."""
+    shapes = _probe.eval_shape(job, state)
+    blank = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+    if job[2] is not None and [leaf.shape for leaf in jax.tree.leaves(blank[1])] != [()]:
+        raise ValueError("With patience, monitor must return one number, lower being better.")
+    zero = np.int32(0)
+    best = None if job[2] is None else (state, np.array(np.inf, _float()), zero)
+    return _Run(state, blank[0], zero, np.False_, zero, best), blank
+
+
+@jax.jit
+def _probe(job: Any, state: Any) -> Any:
+    advance, monitor, _ = job
+    step = advance(state, None, jnp.int32(0))
+    return step.info, None if monitor is None else monitor(step.state)
+
+
+@partial(jax.jit, static_argnames=("size", "scan"))
+def _chunk(
+    job: Any, now: _Run, blank: Any, stop: Any, *, size: int, scan: bool
+) -> tuple[_Run, Any]:
+    """Advance to round ``stop``, or by ``size`` rounds, and record each."""
+    advance, monitor, patience = job
+
+    def going(now: _Run) -> Array:
+        return (now.rounds < stop) & ~now.converged & (now.fault == 0)
+
+    def one_round(now: _Run) -> tuple[_Run, Any]:
+        state, info, converged, fault = advance(now.state, now.last_info, now.rounds)
+        watched = None if monitor is None else monitor(state)
+        rounds, best = now.rounds + 1, now.best
+        if patience is not None:
+            score = jax.tree.leaves(watched)[0].astype(best[1].dtype)
+            best = _select((score < best[1]) | (rounds == 1), (state, score, rounds), best)
+            converged |= rounds - best[2] >= patience
+        return _Run(state, info, rounds, converged & (fault == 0), fault, best), (info, watched)
+
+    if scan:  # Reverse-mode gradients cannot pass through a while loop.
+
+        def frozen_once_stopped(now: _Run, _: None) -> tuple[_Run, Any]:
+            later, entry = one_round(now)
+            return _select(going(now), later, now), entry
+
+        return lax.scan(frozen_once_stopped, now, length=size)
+
+    def record(loop: tuple[_Run, Any]) -> tuple[_Run, Any]:
+        later, entry = one_round(loop[0])
+        slot = loop[0].rounds - now.rounds
+        return later, jax.tree.map(lambda kept, new: kept.at[slot].set(new), loop[1], entry)
+
+    entries = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (size, *leaf.shape)), blank)
+    return lax.while_loop(lambda loop: going(loop[0]), record, (now, entries))
+
+
+def _drive(
+    job: Any, now: _Run, blank: Any, rounds: int, unit: str, progress: bool | None, checkpoint: Any
+) -> tuple[_Run, Any]:
+    from tqdm.auto import tqdm
+
+    start = now.state
+    entries = jax.tree.map(lambda leaf: np.zeros((rounds, *leaf.shape), leaf.dtype), blank)
+    if checkpoint is not None:
+        from ujax.core.checkpoint import load, save
+
+        if os.path.exists(checkpoint):
+            saved = load(checkpoint, like={"run": now._asdict(), "history": entries})
+            now, entries = _Run(**saved["run"]), jax.tree.map(np.array, saved["history"])
+
+    # Placing everything first gives the first chunk the same signature as those that follow.
+    job, now = jax.device_put((job, now))
+    done, stride, saved_at = int(now.rounds), 1, -np.inf
+    stopped = done == rounds or bool(now.converged)
+    hidden = None if progress is None else not progress
+    delay = 0 if progress else 2
+    with tqdm(total=rounds, initial=done, unit=unit, disable=hidden, delay=delay) as bar:
+        while not stopped:
+            began, stop = time.perf_counter(), np.int32(min(done + stride, rounds))
+            now, new = _chunk(job, now, blank, stop, size=_CHUNK_ROUNDS, scan=False)
+            ran = int(now.rounds) - done
+            for kept, part in zip(jax.tree.leaves(entries), jax.tree.leaves(new), strict=True):
+                kept[done : done + ran] = np.asarray(part)[:ran]
+            done += ran
+            stopped = done == rounds or bool(now.converged)
+            pace = (time.perf_counter() - began) / ran
+            stride = int(np.clip(_CHUNK_SECONDS / pace, 1, _CHUNK_ROUNDS))
+
+            saving = checkpoint is not None and (stopped or began > saved_at + _CHECKPOINT_SECONDS)
+            if int(now.fault) or ((stopped or saving) and _overflowed(now.state, start)):
+                raise _diverged(int(now.fault), f"{unit} {done}")
+            if saving:
+                save(checkpoint, {"run": now._asdict(), "history": entries})
+                saved_at = time.perf_counter()
+            if (loss := field(entries[0], "loss")) is not None:
+                bar.set_postfix(loss=f"{np.mean(loss[done - 1]):.5g}", refresh=False)
+            bar.update(ran)
+    return now, entries
+
+
+def _overflowed(state: Any, start: Any) -> bool:
+    """Whether a leaf that began finite no longer is: the last step's loss cannot show that."""
+    return any(
+        jnp.issubdtype(leaf.dtype, jnp.floating)
+        and not np.isfinite(np.asarray(leaf)).all()
+        and np.isfinite(np.asarray(first)).all()
+        for leaf, first in zip(jax.tree.leaves(state), jax.tree.leaves(start), strict=True)
+    )
+
+
+def _diverged(step: int, where: str) -> DivergedError:
+    what = f"the loss stopped being finite at step {step}" if step else "the state overflowed"
+    where = "" if where == f"step {step}" else f", in {where}"
+    if step == 1:
+        cure = "It never was finite: look for NaN in x, or for values of an extreme scale."
+    else:
+        cure = "The likely cause is too high a learning_rate. Lower it, or standardise x."
+    return DivergedError(f"Training diverged: {what}{where}. {cure}")
+
+
+def _select(condition: Array, yes: Any, no: Any) -> Any:
+    return jax.tree.map(partial(jnp.where, condition), yes, no)
+
+
+def _float() -> np.dtype:
+    return jax.dtypes.canonicalize_dtype(float)

@@ -1,0 +1,57 @@
+"""Which rows each step of an epoch sees.
+
+A sampler is a callable ``(key, data, batch_size) -> (indices, weights)``, both of shape (steps,
+rows). The weights multiply the rows' own, and 0 marks padding. A sampler that is a pytree may hold
+arrays.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ujax.core.batch import Batch
+
+_ROUNDS = 24
+
+
+def shuffled(key: Array, data: Batch, batch_size: int) -> tuple[Array, Array | None]:
+    """Every row once, in a new order each epoch."""
+    return batches(permutation(key, len(data.x)), batch_size)
+
+
+def in_order(key: Array, data: Batch, batch_size: int) -> tuple[Array, Array | None]:
+    """Every row once, as stored: for a stream whose order matters."""
+    return batches(jnp.arange(len(data.x)), batch_size)
+
+
+def batches(order: Array, batch_size: int) -> tuple[Array, Array | None]:
+    """Cut row indices into steps, padding the last. The weights are None when none is padded."""
+    spare = -len(order) % batch_size
+    indices = jnp.pad(order, (0, spare), mode="edge").reshape(-1, batch_size)
+    if spare == 0:
+        return indices, None
+    return indices, (jnp.arange(indices.size) < len(order)).reshape(indices.shape)
+
+
+def permutation(key: Array, n: int, count: int | None = None) -> Array:
+    """The first ``count`` entries of a random permutation of ``range(n)``, by default all.
+
+    This is the swap-or-not shuffle of Hoang, Morris and Rogaway (2012). It needs no sort, which
+    makes `jax.random.permutation` slow on a CPU, and each entry is found on its own.
+    """
+
+    def swap_or_not(index: Array, bits: Array) -> tuple[Array, None]:
+        pivot = bits[0] % n
+        partner = jnp.where(index > pivot, pivot + n, pivot) - index
+        return jnp.where(mix(jnp.maximum(index, partner) ^ bits[1]) >> 31, partner, index), None
+
+    start = jnp.arange(n if count is None else count, dtype=jnp.uint32)
+    bits = jax.random.bits(key, (_ROUNDS, 2), jnp.uint32)
+    return lax.scan(swap_or_not, start, bits)[0].astype(jnp.int32)
+
+
+def mix(bits: Array) -> Array:
+    """Scramble 32-bit integers with MurmurHash3's finaliser."""
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+        bits = (bits ^ (bits >> shift)) * jnp.uint32(factor)
+    return bits ^ (bits >> 16)

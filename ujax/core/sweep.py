@@ -1,0 +1,147 @@
+"""Run one function over a grid of settings."""
+
+import itertools
+import math
+import numbers
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ujax.core import validation
+
+
+def sweep(
+    function: Callable[..., Any],
+    /,
+    *,
+    static: Sequence[str] = (),
+    chunk_size: int = 64,
+    progress: bool | None = None,
+    **axes: Iterable[Any],
+) -> Any:
+    """Call ``function`` at every combination of the keywords' values.
+
+    Numbers, and pytrees of them such as keys and schedules, are vmapped. Everything else is
+    looped. A member that diverges gives NaN and spoils no other.
+
+    Args:
+        function: Takes one value of each axis by keyword, and returns any pytree.
+        static: Axes to loop over although they hold numbers, because they set a shape.
+        chunk_size: How many members run at once, which bounds memory.
+        progress: Show a bar. By default it shows on a terminal, after two seconds.
+        **axes: The values of each setting.
+
+    Returns:
+        The function's pytree, with one leading axis a keyword, in the order given.
+    """
+    from tqdm.auto import tqdm
+
+    grid = _grid(axes)
+    static = [static] if isinstance(static, str) else static
+    for name in static:
+        validation.choice("Each name in static", name, grid)
+    mapped = [name for name in grid if name not in static and _can_stack(grid[name])]
+    looped = [name for name in grid if name not in mapped]
+
+    members = list(itertools.product(*(grid[name] for name in mapped)))
+    chunks = math.ceil(len(members) / validation.size("chunk_size", chunk_size))
+    size = math.ceil(len(members) / chunks)
+    settings = list(itertools.product(*(grid[name] for name in looped)))
+    jobs = list(itertools.product(settings, range(0, len(members), size)))
+
+    def run(setting: tuple[Any, ...], first: int) -> Any:
+        def call(values: tuple[Any, ...]) -> Any:
+            return function(**dict(zip(mapped + looped, values + setting, strict=True)))
+
+        if not mapped:
+            return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], call(()))
+        # A short last chunk repeats its last member, so that it needs no compile of its own.
+        chunk = [members[min(first + i, len(members) - 1)] for i in range(size)]
+        result = jax.block_until_ready(jax.vmap(call)(jax.tree.map(_stack, *chunk)))
+        return jax.tree.map(lambda leaf: leaf[: len(members) - first], result)
+
+    hidden = None if progress is None else not progress
+    bar = tqdm(jobs, unit="chunk", disable=hidden, delay=0 if progress else 2)
+    results = [run(*job) for job in bar]
+    _check_alike(results, looped)
+    order = looped + mapped
+
+    def arrange(*parts: jax.Array) -> jax.Array:
+        joined = jnp.concatenate(parts)
+        joined = joined.reshape(*(len(grid[name]) for name in order), *joined.shape[1:])
+        return jnp.moveaxis(joined, [order.index(name) for name in grid], range(len(grid)))
+
+    return jax.tree.map(arrange, *results)
+
+
+def tidy(results: Any, /, **axes: Iterable[Any]) -> dict[str, list[Any]]:
+    """A sweep's results as columns with a row a member, ready for a DataFrame or for JSON.
+
+    ``axes`` are those given to `sweep`. A column of results is named by its key path, or "value".
+    """
+    grid = _grid(axes)
+    shape = tuple(map(len, grid.values()))
+    columns = zip(*itertools.product(*grid.values()), strict=True)
+    table = {name: list(column) for name, column in zip(grid, columns, strict=True)}
+    for path, leaf in jax.tree.leaves_with_path(results):
+        name = jax.tree_util.keystr(path, simple=True, separator=".") or "value"
+        if name in table:
+            raise ValueError(f"The result {name!r} has the name of an axis. Rename one of them.")
+        if leaf.shape[: len(shape)] != shape:
+            raise ValueError(
+                f"The result {name!r} has shape {leaf.shape}, but the axes make {shape}. "
+                "Pass the axes as they were given to sweep, in the same order."
+            )
+        table[name] = np.asarray(leaf).reshape(-1, *leaf.shape[len(shape) :]).tolist()
+    return table
+
+
+def _grid(axes: dict[str, Any]) -> dict[str, list[Any]]:
+    if not axes:
+        raise ValueError("There is no axis to sweep. Pass one by keyword, such as seed=range(8).")
+    grid = {}
+    for name, values in axes.items():
+        is_numbers = isinstance(values, np.ndarray | jax.Array) and values.ndim == 1
+        if is_numbers and not (validation.is_traced(values) or _is_key(values)):
+            values = values.tolist()
+        grid[name] = list(values) if np.iterable(values) and not isinstance(values, str) else []
+        if not grid[name]:
+            raise ValueError(f"{name} must be a list of at least one value, not {values!r}.")
+    return grid
+
+
+def _is_key(values: Any) -> bool:
+    return isinstance(values, jax.Array) and jnp.issubdtype(values.dtype, jax.dtypes.prng_key)
+
+
+def _can_stack(values: list[Any]) -> bool:
+    """Whether the values are pytrees of numbers with one layout. Flags and tuples set structure."""
+    leaves = jax.tree.leaves(values)
+    return (
+        bool(leaves)
+        and not any(isinstance(value, bool | tuple) for value in values)
+        and all(isinstance(leaf, numbers.Number | np.ndarray | jax.Array) for leaf in leaves)
+        and len({_layout(value, 0) for value in values}) == 1
+    )
+
+
+def _stack(*leaves: Any) -> jax.Array:
+    if any(isinstance(leaf, jax.Array) for leaf in leaves):
+        return jnp.stack(leaves)
+    return jnp.asarray(leaves)
+
+
+def _layout(tree: Any, first_axis: int) -> tuple[Any, ...]:
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, *(np.shape(leaf)[first_axis:] for leaf in leaves)
+
+
+def _check_alike(results: list[Any], looped: list[str]) -> None:
+    if len({_layout(result, 1) for result in results}) > 1:
+        raise ValueError(
+            f"The result's shape or structure changes with {' or '.join(looped)}, so it cannot be "
+            "stacked. Return scores, not states, or sweep `active` under one k."
+        )

@@ -1,0 +1,98 @@
+"""Work through rows a tile at a time, so that memory is bounded and the cache stays warm."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+Carry = TypeVar("Carry")
+
+_WORD = 32
+
+
+def tile_size(width: int) -> int:
+    """Rows a tile, when each row needs ``width`` numbers of scratch space."""
+    return max(16, min(2**20 // width, 2**14))
+
+
+def map_tiles(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
+    """``function(rows)`` for a row-wise function, on at most ``size`` rows at once.
+
+    ``rows`` and the result are pytrees whose leaves have one entry a row.
+    """
+    count, size, overlap = _plan(rows, size)
+    if count == 1:
+        return function(rows)
+
+    def join(tiles: Array) -> Array:
+        head = tiles[:-1].reshape((count - 1) * size, *tiles.shape[2:])
+        return jnp.concatenate([head, tiles[-1, overlap:]])
+
+    return jax.tree.map(join, lax.map(lambda i: function(_tile(rows, i, size)), jnp.arange(count)))
+
+
+def sum_tiles(function: Callable[[Any, Array], Any], rows: Any, weight: Array, size: int) -> Any:
+    """``function(rows, weight)`` for a weighted sum over rows, on at most ``size`` rows at once."""
+    count, size, overlap = _plan(weight, size)
+    if count == 1:
+        return function(rows, weight)
+
+    @jax.jit  # One trace serves both the shapes and the loop.
+    def part(i: Array) -> Any:
+        repeated = (i == count - 1) & (jnp.arange(size) < overlap)
+        return function(_tile(rows, i, size), jnp.where(repeated, 0, _tile(weight, i, size)))
+
+    tiles = jnp.arange(count)
+    shapes = part.eval_shape(jax.ShapeDtypeStruct((), tiles.dtype))
+    zero = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
+    return lax.scan(lambda total, i: (jax.tree.map(jnp.add, total, part(i)), None), zero, tiles)[0]
+
+
+def for_marked(
+    marked: Array, size: int, function: Callable[[Carry, Array], Carry], carry: Carry
+) -> Carry:
+    """Fold ``function(carry, indices)`` over the marked rows, ``size`` indices at a time.
+
+    The time goes with the number of marked rows. Spare slots hold ``len(marked)``, so read with
+    ``mode="clip"`` and write with ``mode="drop"``.
+    """
+    # `jnp.nonzero` costs 20 ns a row on a CPU. Packed into words, unmarked rows cost about one.
+    flags = jnp.pad(marked, (0, -len(marked) % _WORD)).reshape(-1, _WORD).astype(jnp.uint32)
+    words = (flags << jnp.arange(_WORD, dtype=jnp.uint32)[None]).sum(1, dtype=jnp.uint32)
+    ends = jnp.cumsum(lax.population_count(words).astype(jnp.int32), dtype=jnp.int32)
+
+    def visit(loop: tuple[Array, Carry]) -> tuple[Array, Carry]:
+        first, carry = loop
+        rank = first + jnp.arange(size, dtype=jnp.int32)
+        method = "compare_all" if size * len(words) <= 2**16 else "scan"
+        word = jnp.minimum(jnp.searchsorted(ends, rank, "right", method=method), len(words) - 1)
+        index = word * _WORD + _set_bit(words[word], ends[word] - rank)
+        return first + size, function(carry, jnp.where(rank < ends[-1], index, len(marked)))
+
+    return lax.while_loop(lambda loop: loop[0] < ends[-1], visit, (jnp.int32(0), carry))[1]
+
+
+def _set_bit(word: Array, from_top: Array) -> Array:
+    """The position of the set bit that is number ``from_top`` from the top, by bisection."""
+    position = jnp.zeros_like(word)
+    for stride in (16, 8, 4, 2, 1):
+        above = lax.population_count(word >> (position + stride)).astype(jnp.int32)
+        position = jnp.where(above >= from_top, position + stride, position)
+    return position.astype(jnp.int32)
+
+
+def _plan(rows: Any, size: int) -> tuple[int, int, int]:
+    """The number of equal tiles, their size, and how far the last overlaps the one before it.
+
+    Overlapping spares the copy of the data that padding would make.
+    """
+    n = len(jax.tree.leaves(rows)[0])
+    count = max(1, -(-n // size))
+    size = -(-n // count)
+    return count, size, count * size - n
+
+
+def _tile(rows: Any, i: Array, size: int) -> Any:
+    return jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, i * size, size), rows)
