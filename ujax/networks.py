@@ -44,6 +44,11 @@ class MLP(nn.Module):
         return h
 
 
+def default_width(rows: int, features: int) -> int:
+    """A layer width from 128 to 500 that the columns call for and the rows can support."""
+    return max(128, min(2 * features, rows // 40, 500))
+
+
 def widths(hidden: int | Sequence[int]) -> tuple[int, ...]:
     """A rule's ``hidden`` argument, checked: one number is one layer."""
     layers = hidden if isinstance(hidden, Sequence) else [hidden]

@@ -10,10 +10,26 @@ from typing import Any
 
 import jax
 import optax
+from flax import struct
 
 from ujax.core import schedules, validation
 
 Optimizer = Callable[[Any], optax.GradientTransformation] | None
+
+
+@struct.dataclass
+class Learner:
+    """The fields that `step` needs, for a rule's ``State`` to inherit."""
+
+    params: Any
+    opt_state: optax.OptState
+    step: jax.Array
+    hyper: Any  # It has a `learning_rate` and a `weight_decay`.
+    optimizer: Optimizer = struct.field(pytree_node=False)
+
+    @property
+    def dtype(self) -> Any:
+        return self.hyper.weight_decay.dtype
 
 
 def start(optimizer: Optimizer, params: Any) -> optax.OptState:
@@ -29,8 +45,7 @@ def start(optimizer: Optimizer, params: Any) -> optax.OptState:
 def step(state: Any, loss: Callable[[Any], tuple[jax.Array, Any]]) -> tuple[Any, Any]:
     """Descend ``loss(params) -> (value, info)`` once, and return the new state and that info.
 
-    The state has ``params``, ``opt_state``, ``optimizer`` and ``step``, and its ``hyper`` has
-    ``learning_rate`` and ``weight_decay``. Decay is decoupled, as in AdamW, and spares biases.
+    The state has the fields of a `Learner`. Decay is decoupled, as in AdamW, and spares biases.
     """
     grads, info = jax.grad(loss, has_aux=True)(state.params)
     rate = schedules.at(state.hyper.learning_rate, state.step)
@@ -57,3 +72,10 @@ def annealed(learning_rate: schedules.Schedule, steps: int) -> schedules.Schedul
         return learning_rate
     peak = validation.number("learning_rate", learning_rate)
     return schedules.cosine(peak, steps, warmup=steps // 30)
+
+
+def ramped(name: str, weight: schedules.Schedule, steps: float) -> schedules.Schedule:
+    """A number as the top of a straight rise from 0 over ``steps``. A schedule as it is."""
+    if callable(weight):
+        return weight
+    return schedules.decay(0, validation.number(name, weight), max(steps, 1), shape="linear")

@@ -1,0 +1,1 @@
+"""Deep generative models, and classifiers that learn from few labels with them."""

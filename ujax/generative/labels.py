@@ -1,0 +1,153 @@
+"""Data with few labels: its checks, its mini-batches, and sums over the classes of a row."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array, lax
+
+from ujax.core import sampling, validation
+from ujax.core.batch import Batch
+from ujax.numerics.sums import divide
+
+# The log-probability of a class that is ruled out. Minus infinity would make gradients NaN.
+IMPOSSIBLE = -1e4
+
+
+def classified(x: Any, y: Any, classes: int | None) -> tuple[Batch, int]:
+    """Checked rows with integer labels, and the number of classes."""
+    data = validation.dataset(x, y)
+    if data.y is None or data.y.ndim != 1:
+        raise ValueError("y must hold one class a row: an integer from 0, or -1 if unlabelled.")
+    if isinstance(data.y, jax.core.Tracer):
+        if classes is None:
+            raise ValueError("y is traced, so the classes cannot be counted. Pass classes=.")
+        return data.replace(y=data.y.astype(jnp.int32)), validation.size("classes", classes, low=2)
+
+    y = np.asarray(data.y)
+    y = np.where(np.isnan(y), -1, y)
+    for row in np.flatnonzero(~((y >= -1) & (y == np.floor(y)) & (y < 2**20)))[:1]:
+        raise ValueError(
+            f"y holds {y[row]} at row {row}. Classes are integers from 0, and -1 is unlabelled."
+        )
+    if y.max() < 0:
+        raise ValueError("y has no labelled rows. Label some, or use vae.fit, which needs none.")
+    least = int(y.max()) + 1
+    if classes is None and len(np.unique(y[y >= 0])) < 2:
+        raise ValueError(f"y has only class {least - 1}. Label a row of every class.")
+    classes = least if classes is None else validation.size("classes", classes, low=max(least, 2))
+    return data.replace(y=validation.to_device(y, jnp.int32)), classes
+
+
+def of_batch(y: Any, weight: Array) -> Array:
+    """A batch's classes. Padding is unlabelled, as is all of a batch with no ``y``."""
+    if y is None:
+        return jnp.full(len(weight), -1)
+    y = jnp.asarray(y)
+    return jnp.where((weight > 0) & (y >= 0), y, -1).astype(jnp.int32)
+
+
+@partial(jax.jit, static_argnames=("classes", "dtype"))
+def frequencies(y: Array, classes: int, dtype: Any, smoothing: float = 0) -> Array:
+    """Each class's share of the labels. ``smoothing`` adds to the counts of those that occur."""
+    counts = jnp.zeros(classes, dtype).at[y].add((y >= 0).astype(dtype))
+    counts += smoothing * (counts > 0)
+    return divide(counts, counts.sum())
+
+
+def prior(given: Any, y: Array, classes: int, dtype: Any) -> Array:
+    """The ``given`` proportions as probabilities, or else the labels' smoothed frequencies."""
+    seen = frequencies(y, classes, dtype, smoothing=1)
+    if given is None:
+        return seen
+    given = jnp.asarray(given, dtype)
+    if given.shape != (classes,):
+        raise ValueError(
+            f"prior has shape {given.shape}. Pass one number for each of {classes} classes."
+        )
+    if not validation.is_traced(given, seen):
+        values = np.asarray(given)
+        if not (np.isfinite(values) & np.where(seen > 0, values > 0, values >= 0)).all():
+            raise ValueError("prior must be finite, at least 0, and above 0 for each class in y.")
+    return given / given.sum()
+
+
+def requested(y: Any, classes: int, rows: int) -> Array:
+    """The class of each row to generate, from one for all or one a row."""
+    if np.shape(y) not in ((), (rows,)):
+        raise ValueError(
+            f"y has shape {np.shape(y)}. Pass one class, or one for each of {rows} rows."
+        )
+    if not isinstance(y, jax.core.Tracer) and not np.isin(y, np.arange(classes)).all():
+        raise ValueError(f"y must hold classes from 0 to {classes - 1}.")
+    return jnp.broadcast_to(jnp.asarray(y, jnp.int32), rows)
+
+
+def cross_entropy(log_q: Array, y: Array, weight: Array) -> Array:
+    """The weighted mean of -log q(y) over the labelled rows, or 0 if there are none."""
+    weight = weight * (y >= 0)
+    return -divide(weight @ jnp.take_along_axis(log_q, y[:, None], axis=1)[:, 0], weight.sum())
+
+
+def log(probabilities: Array) -> Array:
+    """The logarithm, with `IMPOSSIBLE` for 0."""
+    possible = probabilities > 0
+    return jnp.where(possible, jnp.log(jnp.where(possible, probabilities, 1)), IMPOSSIBLE)
+
+
+@struct.dataclass
+class Mixed:
+    """A sampler for `ujax.train` that gives each batch at least ``labelled`` labelled rows.
+
+    An epoch sees each unlabelled row once, and cycles through the labelled ones to fill batches
+    of ``batch_size + labelled``. Weights undo the oversampling, so that a batch's weighted mean
+    is unbiased for the mean over all rows. A ``share`` instead sets the labelled rows' part of
+    each batch's weight.
+    """
+
+    labelled: int = struct.field(pytree_node=False, default=50)
+    share: Array | float | None = None
+
+    def __call__(self, key: Array, data: Batch, batch_size: int) -> tuple[Array, Array]:
+        rows = len(data.x)
+        steps, width = -(-rows // batch_size), batch_size + self.labelled
+        order = sampling.permutation(key, rows)
+        known = data.y[order] >= 0
+        n_known = known.sum()
+        n_unknown = rows - n_known
+        place = jnp.where(known, n_unknown + jnp.cumsum(known), jnp.cumsum(~known)) - 1
+        unlabelled_first = jnp.zeros_like(order).at[place].set(order)
+
+        dealt = jnp.arange(steps * width).reshape(width, steps).T
+        free = dealt >= n_unknown
+        turn = (jnp.cumsum(free) - 1).reshape(steps, width) % jnp.maximum(n_known, 1)
+        indices = unlabelled_first.at[jnp.where(free, n_unknown + turn, dealt)].get(mode="clip")
+
+        share = n_known / rows if self.share is None else self.share
+        slots = free.sum(1, keepdims=True)
+        weights = jnp.where(free, divide(share, slots), divide(1 - share, width - slots))
+        return indices, weights * (rows / steps)
+
+
+def summands(key: Array, log_q: Array, count: int) -> tuple[Array, Array]:
+    """``count`` classes for each row, and weights w such that Σ w f(class) stands for E_q[f].
+
+    With every class the sum is exact. With fewer, the likeliest are kept and the last is drawn
+    from the rest, which leaves the sum unbiased. From two up, so is its gradient in ``log_q``.
+    Both results have shape (count, rows).
+    """
+    rows, classes = log_q.shape
+    if count >= classes:
+        return jnp.broadcast_to(jnp.arange(classes)[:, None], (classes, rows)), jnp.exp(log_q).T
+    fixed = lax.stop_gradient(log_q)
+    kept = lax.top_k(fixed, count - 1)[1]
+    rest = jnp.put_along_axis(fixed, kept, -jnp.inf, axis=1, inplace=False)
+    chosen = jnp.concatenate([kept, jax.random.categorical(key, rest)[:, None]], axis=1).T
+    picked = jnp.take_along_axis(log_q.T, chosen, axis=0)
+    drawn = jnp.exp(picked[-1] - lax.stop_gradient(picked[-1]) + jax.nn.logsumexp(rest, axis=1))
+    weights = jnp.exp(picked).at[-1].set(drawn)
+    # Weights that add up to 1 make the likeliest class a baseline, which calms the gradient.
+    return chosen, weights.at[0].add(1 - weights.sum(0))
