@@ -1,0 +1,305 @@
+"""The self-organising map: the winner and its neighbours move toward the input.
+
+    online:     Δwᵢ = η f(i, winner) (x - wᵢ)
+    batch map:  wᵢ ← Σ f(i, winner) x / Σ f(i, winner)
+
+η is ``learning_rate``, and None gives the batch map. f is the ``neighborhood``, of width σ =
+``sigma``. It falls with the distance between the two units on the lattice, not between their
+weights. NaN cells are left out of distances and updates. Kohonen (1982), "Self-organized formation
+of topologically correct feature maps".
+"""
+
+import math
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from ujax.competitive import lattice as lattices
+from ujax.competitive import seeding, som_start, som_sums, units
+from ujax.competitive.lattice import Lattice, Layout, Neighborhood
+from ujax.competitive.parts import sum_sample
+from ujax.competitive.som_readouts import (
+    component_planes,
+    encode,
+    hits,
+    impute,
+    predict,
+    quantization_error,
+    topographic_error,
+    u_matrix,
+    unit_errors,
+    unit_labels,
+)
+from ujax.competitive.som_sums import Statistics
+from ujax.core import schedules, validation
+from ujax.core.batch import Batch, batch_update, unpack
+from ujax.core.driver import History
+from ujax.core.loops import converge, loop_options, train
+from ujax.core.schedules import Decay, Schedule
+from ujax.numerics import sequential
+from ujax.numerics.sums import compensated_add, divide
+
+__all__ = [
+    *("Hyper", "Info", "State", "apply", "delta", "fit", "init", "neighborhood", "statistics"),
+    *("update", "update_by_row", "component_planes", "encode", "hits", "impute", "predict"),
+    *("quantization_error", "topographic_error", "u_matrix", "unit_errors", "unit_labels"),
+]
+
+_STARTS = {"pca": som_start.pca, "sample": som_start.sample}
+_ONLINE_RATE = 0.5, 0.01
+_BATCH_MAP_STEPS = 24
+_ROWS_A_CELL = 4  # A sampled step reads this many rows for each σ x σ of the lattice.
+_LEAST_SAMPLE, _MOST_PARTS = 512, 16
+_STARVED = 1e-15  # A share of the pull so small that its sums may have underflowed.
+
+
+@struct.dataclass
+class Hyper:
+    learning_rate: Schedule | None
+    sigma: Schedule
+    memory: Array
+    softness: Array
+
+
+class State(units.Codebook):
+    # The batch map's running Σ f, and what rounding has dropped from it and from the prototypes.
+    past: tuple[Array, Array, Array] | None
+    step: Array
+    hyper: Hyper
+    lattice: Lattice
+    neighborhood: Neighborhood = struct.field(pytree_node=False)
+    code: units.Code = struct.field(pytree_node=False)
+
+    takes_missing: ClassVar[bool] = True
+
+    @property
+    def sigma(self) -> Array:
+        """σ at the next step."""
+        return schedules.at(self.hyper.sigma, self.step)
+
+
+class Info(NamedTuple):
+    loss: Array  # The mean squared distance to the winner, before the step.
+    change: Array  # The mean squared move as a share of the loss, or 1 while σ is still changing.
+
+
+def init(
+    key: Array,
+    x: Any,
+    grid: int | tuple[int, ...],
+    *,
+    lattice: Layout = "rectangular",
+    periodic: bool = False,
+    neighborhood: Neighborhood = "gaussian",
+    sigma: Schedule | None = None,
+    learning_rate: Schedule | None = _ONLINE_RATE,
+    steps: int | None = None,
+    start: Any = "pca",
+    memory: ArrayLike = 0.0,
+    code: units.Code = "one_hot",
+    softness: ArrayLike = 1.0,
+) -> State:
+    """Lay out a map for rows like ``x``.
+
+    Args:
+        key: Draws the start.
+        x: Rows, or a `Batch`.
+        grid: (rows, columns) for a sheet, or a length for a chain.
+        lattice: "rectangular" or "hexagonal".
+        periodic: Join opposite edges, making a torus or a ring.
+        neighborhood: "gaussian", or "bubble", which is 1 within a radius of σ.
+        sigma: σ in lattice units: a number, a schedule, or a pair (first, last). By default it
+            shrinks from a quarter of the longer side (half, for a bubble) to 1, or less on a side
+            under 8.
+        learning_rate: η, given likewise. None makes `update` the batch map's step.
+        steps: How many updates a pair takes to get from first to last: by default 1000, or 24 for
+            the batch map.
+        start: "pca", "sample" (rows), or an array, units x features.
+        memory: The weight that the batch map keeps on past batches, from 0 to 1.
+        code: What `encode` gives: "one_hot", "soft" or "prototype".
+        softness: The width of the soft code.
+    """
+    key, data = validation.key(key), validation.dataset(x, missing=True)
+    sheet, dtype = lattices.make(grid, lattice, periodic), data.x.dtype
+    validation.choice("neighborhood", neighborhood, Neighborhood)
+    validation.choice("code", code, units.Code)
+    if isinstance(start, str):
+        validation.choice("start", start, _STARTS)
+        som_start.check_columns(data.x)
+        prototypes = _STARTS[start](key, data, sheet, som_sums.has_missing(data.x))
+    else:
+        prototypes = seeding.given(start, sheet.units, data.x)
+
+    online = learning_rate is not None
+    if not (validation.is_traced(memory) or not online or memory == 0):
+        raise ValueError("memory belongs to the batch map. Pass learning_rate=None with it.")
+    steps = (1000 if online else _BATCH_MAP_STEPS) if steps is None else steps
+    if sigma is None:
+        side = max(sheet.rows, sheet.columns)
+        sigma = side / (4 if neighborhood == "gaussian" else 2), min(1, side / 8)
+
+    def schedule(name: str, value: Schedule) -> Schedule:
+        if isinstance(value, tuple) and len(value) == 2:
+            first, last = (validation.number(name, end) for end in value)
+            value = schedules.decay(first, last, max(validation.size("steps", steps) - 1, 1))
+        return schedules.cast(name, value, dtype)
+
+    hyper = Hyper(
+        learning_rate=schedule("learning_rate", learning_rate) if online else None,
+        sigma=schedule("sigma", sigma),
+        memory=validation.number("memory", memory, dtype, high=1),
+        softness=validation.number("softness", softness, dtype, positive=True),
+    )
+    past = None if online else (jax.device_put(np.zeros(prototypes.shape, dtype)),) * 3
+    return State(prototypes, past, jax.device_put(np.int32(0)), hyper, sheet, neighborhood, code)
+
+
+def neighborhood(state: State, winner: ArrayLike) -> Array:
+    """f(i, winner) at the present σ, for every unit i along a new last axis."""
+    return lattices.neighborhood(state.lattice, winner, state.sigma, state.neighborhood)
+
+
+@jax.jit
+def statistics(state: State, batch: Any) -> Statistics:
+    """Find each row's winner, and sum f (x - wᵢ) and f for each unit."""
+    x, _, weight = unpack(batch, state.features, state.dtype)
+    shape = state.lattice, state.sigma, state.neighborhood
+    return som_sums.gather(state.prototypes, x, weight, *shape)
+
+
+def delta(stats: Statistics, learning_rate: Array) -> Array:
+    """The online Δw. Missing cells make each feature's Σ f its own."""
+    move = jax.vmap(units.online_move, (1, 1, None), 1)
+    return move(stats.deviation[:, :, None], stats.count, learning_rate)[:, :, 0]
+
+
+@jax.jit
+def apply(state: State, stats: Statistics) -> tuple[State, Info]:
+    """Move each unit toward the mean of the rows that pull on it, or all the way there."""
+    if state.past is None:
+        move = delta(stats, schedules.at(state.hyper.learning_rate, state.step))
+        moved = state.replace(prototypes=state.prototypes + move)
+    else:
+        memory, (count, count_residual, residual) = state.hyper.memory, state.past
+        count, count_residual = compensated_add(
+            memory * count, memory * count_residual, stats.count
+        )
+        fed = jnp.where(count > _STARVED * stats.weight, count, 0)
+        move = divide(stats.deviation - stats.count * residual, fed)
+        prototypes, residual = compensated_add(state.prototypes, residual, move)
+        moved = state.replace(prototypes=prototypes, past=(count, count_residual, residual))
+    info = _info(state, move, divide(stats.error, stats.weight))
+    return moved.replace(step=state.step + 1), info
+
+
+update = batch_update(statistics, apply)
+
+
+@jax.jit
+def update_by_row(state: State, batch: Any) -> tuple[State, Info]:
+    """An online `update` for each row in turn, many times faster than a loop over it."""
+    if state.hyper.learning_rate is None:
+        raise ValueError("learning_rate is None, so this is a batch map. Use som.update.")
+    x, _, weight = unpack(batch, state.features, state.dtype)
+    steps = sequential.steps(state.step, weight)
+    rate, sigma = (
+        jax.vmap(lambda step, value=value: schedules.at(value, step))(steps[:-1])
+        for value in (state.hyper.learning_rate, state.hyper.sigma)
+    )
+
+    def learn(w: Array, row: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        x, rate, sigma = row
+        winner, distance = sequential.smallest(sequential.squared_distances(w, x))
+        f = lattices.neighborhood(state.lattice, winner, sigma, state.neighborhood)
+        return w + jnp.minimum(rate * f, 1)[None] * sequential.differences(w, x), distance
+
+    w, distance = lax.scan(learn, state.prototypes.T, (x, rate * weight, sigma))
+    info = _info(state, w.T - state.prototypes, divide(jnp.sum(weight * distance), weight.sum()))
+    return state.replace(prototypes=w.T, step=steps[-1]), info
+
+
+def fit(
+    key: Array,
+    x: Any,
+    grid: int | tuple[int, ...],
+    *,
+    weight: Any = None,
+    sigma: Schedule | None = None,
+    learning_rate: Schedule | None = None,
+    start: Any = "pca",
+    epochs: int | None = None,
+    batch_size: Any = "auto",
+    **options: Any,
+) -> tuple[State, History]:
+    """Train a map. The other options are those of `init`, and of `ujax.converge` or `ujax.train`.
+
+    ``batch_size=None`` fits the batch map, in 24 epochs, and a number fits the online rule. By
+    default it is 1 if there is a ``learning_rate``, and None if not. Pairs (first, last) span the
+    whole run.
+
+    A wide neighbourhood averages over many rows, so while the default σ or a pair shrinks, the
+    batch map reads only a sample. Its last epoch reads every row, and so do all of them when
+    ``start`` is an array.
+    """
+    data = validation.dataset(x, weight=weight, missing=True)
+    rows, cells = len(data.x), lattices.make(grid).units
+    if isinstance(batch_size, str) and batch_size == "auto":
+        batch_size = None if learning_rate is None else 1
+    options |= {"sigma": sigma, "start": start}
+    epochs = None if epochs is None else validation.size("epochs", epochs)
+
+    if batch_size is None:
+        loop = loop_options(options, converge)
+        steps = epochs or loop.get("max_steps", _BATCH_MAP_STEPS)
+        state = init(key, data, grid, learning_rate=learning_rate, steps=steps, **options)
+        shrinks = steps > 1 and (sigma is None or isinstance(sigma, tuple))
+        sampled = shrinks and isinstance(start, str) and data.weight is None
+        step = _FullStep(som_sums.has_missing(data.x), sampled)
+        return converge(step, state, data, **{"max_steps": steps, "tol": 0.0} | loop)
+
+    size, loop = validation.size("batch_size", batch_size), loop_options(options, train)
+    steps = math.ceil(rows / size)
+    epochs = epochs or max(2, math.ceil(100 * cells / rows), math.ceil(500 / steps))
+    rate = _ONLINE_RATE if learning_rate is None else learning_rate
+    state = init(key, data, grid, learning_rate=rate, steps=epochs * steps, **options)
+    step, size = (update_by_row, sequential.block(rows)) if size == 1 else (update, size)
+    return train(step, state, data, key=key, epochs=epochs, batch_size=size, **loop)
+
+
+@struct.dataclass
+class _FullStep:
+    """`update` on data that is known beforehand, which a sample may stand for while σ shrinks."""
+
+    missing: bool = struct.field(pytree_node=False)
+    sampled: bool = struct.field(pytree_node=False)
+
+    def __call__(self, state: State, data: Batch) -> tuple[State, Info]:
+        x, _, weight = unpack(data, state.features, state.dtype)
+        w, sheet = state.prototypes, state.lattice
+        by_winner = partial(som_sums.by_winner, w, missing=self.missing)
+        parts = min(len(x) // _LEAST_SAMPLE, _MOST_PARTS)
+        if self.sampled and parts > 1:
+            width = state.sigma if state.neighborhood == "gaussian" else state.sigma / 2
+            cell = width if min(sheet.rows, sheet.columns) == 1 else width**2
+            rows = jnp.where(_settled(state), len(x), _ROWS_A_CELL * sheet.units / cell)
+            won = sum_sample(by_winner, x, weight, parts=parts, rows=rows, salt=state.step)
+        else:
+            won = by_winner(x, weight)
+        return apply(state, som_sums.spread(won, w, sheet, state.sigma, state.neighborhood))
+
+
+def _settled(state: State) -> ArrayLike:
+    """Whether σ is known to change no more."""
+    sigma = state.hyper.sigma
+    return state.step >= sigma.steps if isinstance(sigma, Decay) else not callable(sigma)
+
+
+def _info(state: State, move: Array, loss: Array) -> Info:
+    change = divide(jnp.sum(move**2) / len(move), loss)
+    return Info(loss, jnp.where(_settled(state), change, 1))

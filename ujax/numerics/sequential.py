@@ -1,0 +1,61 @@
+"""The nearest prototype to a single row, for loops that learn a row at a time.
+
+Such a step takes under a microsecond, so it is shaped round what XLA vectorises on a CPU: the
+prototypes lie features x units, and the search is over integers.
+"""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+_MOST_UNROLLED = 64
+_WINDOW = 32
+_BLOCK = 1024
+
+
+def block(rows: int) -> int:
+    """How many rows a loop should hand over at once, so that few are padding."""
+    return -(-rows // -(-rows // _BLOCK))
+
+
+def steps(step: Array, weight: Array) -> Array:
+    """The step at which each row is learned, and the one after the last. Padding takes none."""
+    return step + jnp.cumulative_sum(weight > 0, dtype=step.dtype, include_initial=True)
+
+
+def differences(columns: Array, row: Array) -> Array:
+    """x - w, features x units, and 0 for the NaN cells of x."""
+    return _difference(row[:, None], columns)
+
+
+def squared_distances(columns: Array, row: Array) -> Array:
+    """|x - w|² for every unit, without the NaN cells of x."""
+    if len(row) > _MOST_UNROLLED:
+        return jnp.sum(differences(columns, row) ** 2, axis=0)
+    # A written-out sum is one vector loop. A reduction is three times slower.
+    first, *others = (_difference(x, w) ** 2 for x, w in zip(row, columns, strict=True))
+    return sum(others, first)
+
+
+def smallest(distances: Array) -> tuple[Array, Array]:
+    """The index and value of the least of some distances, to 4e-6, relative. No gradient passes.
+
+    Floats that are not negative sort as their bits do. The lowest five carry the place within a
+    window of units, so that one integer minimum finds both.
+    """
+    bits = lax.bitcast_convert_type(lax.stop_gradient(distances), f"int{8 * distances.itemsize}")
+    top = bits.dtype.type(jnp.iinfo(bits.dtype).max)
+    keys = bits & -_WINDOW | jnp.arange(len(bits), dtype=bits.dtype) & _WINDOW - 1
+    keys = lax.reduce_window(keys, top, lax.min, [_WINDOW], [_WINDOW], [(0, -len(keys) % _WINDOW)])
+    places = _WINDOW * jnp.arange(len(keys), dtype=bits.dtype) + (keys & _WINDOW - 1)
+
+    def lesser(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
+        better = (b[0] < a[0]) | ((b[0] == a[0]) & (b[1] < a[1]))
+        return lax.min(a[0], b[0]), lax.select(better, b[1], a[1])
+
+    value, index = lax.reduce((keys & -_WINDOW, places), (top, top), lesser, [0])
+    # An unsigned index needs no test for counting from the end.
+    return index.astype(jnp.uint32), lax.bitcast_convert_type(value, distances.dtype)
+
+
+def _difference(x: Array, w: Array) -> Array:
+    return jnp.where(jnp.isnan(x), 0, x - w)
