@@ -57,6 +57,8 @@ def widths(hidden: int | Sequence[int]) -> tuple[int, ...]:
 
 def start(name: str, network: nn.Module, key: jax.Array, outputs: int, *inputs: jax.Array) -> Any:
     """The first parameters of the network passed as ``name``, which must give ``outputs``."""
+    if not isinstance(network, nn.Module):
+        raise ValueError(f"{name} must be a Flax linen module, not {network!r}.")
     result, variables = network.init_with_output(key, *inputs)
     if getattr(result, "shape", ())[-1:] != (outputs,):
         raise ValueError(

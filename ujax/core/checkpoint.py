@@ -261,10 +261,9 @@ def _look_up(name: str) -> Any:
     among the modules that its rule has loaded.
     """
     stem, _, attribute = name.partition(".")
-    if stem in ujax._MODULES:
-        modules = [importlib.import_module(ujax._MODULES[stem])]
-    elif stem == "optax":
-        modules = [importlib.import_module("optax")]
+    table = {path.rpartition(".")[2]: path for path in ("optax", *ujax._NAMES.values())}
+    if path := (table | ujax._MODULES).get(stem):
+        modules = [importlib.import_module(path)]
     else:
         loaded = [key for key in sys.modules if key.startswith("ujax.")]
         modules = [sys.modules[key] for key in loaded if key.endswith(f".{stem}")]

@@ -1,4 +1,4 @@
-"""Data with few labels: its checks, its mini-batches, and sums over the classes of a row."""
+"""Data with few labels: its class prior, its mini-batches, and sums over the classes of a row."""
 
 from functools import partial
 from typing import Any
@@ -15,39 +15,6 @@ from ujax.numerics.sums import divide
 
 # The log-probability of a class that is ruled out. Minus infinity would make gradients NaN.
 IMPOSSIBLE = -1e4
-
-
-def classified(x: Any, y: Any, classes: int | None) -> tuple[Batch, int]:
-    """Checked rows with integer labels, and the number of classes."""
-    data = validation.dataset(x, y)
-    if data.y is None or data.y.ndim != 1:
-        raise ValueError("y must hold one class a row: an integer from 0, or -1 if unlabelled.")
-    if isinstance(data.y, jax.core.Tracer):
-        if classes is None:
-            raise ValueError("y is traced, so the classes cannot be counted. Pass classes=.")
-        return data.replace(y=data.y.astype(jnp.int32)), validation.size("classes", classes, low=2)
-
-    y = np.asarray(data.y)
-    y = np.where(np.isnan(y), -1, y)
-    for row in np.flatnonzero(~((y >= -1) & (y == np.floor(y)) & (y < 2**20)))[:1]:
-        raise ValueError(
-            f"y holds {y[row]} at row {row}. Classes are integers from 0, and -1 is unlabelled."
-        )
-    if y.max() < 0:
-        raise ValueError("y has no labelled rows. Label some, or use vae.fit, which needs none.")
-    least = int(y.max()) + 1
-    if classes is None and len(np.unique(y[y >= 0])) < 2:
-        raise ValueError(f"y has only class {least - 1}. Label a row of every class.")
-    classes = least if classes is None else validation.size("classes", classes, low=max(least, 2))
-    return data.replace(y=validation.to_device(y, jnp.int32)), classes
-
-
-def of_batch(y: Any, weight: Array) -> Array:
-    """A batch's classes. Padding is unlabelled, as is all of a batch with no ``y``."""
-    if y is None:
-        return jnp.full(len(weight), -1)
-    y = jnp.asarray(y)
-    return jnp.where((weight > 0) & (y >= 0), y, -1).astype(jnp.int32)
 
 
 @partial(jax.jit, static_argnames=("classes", "dtype"))

@@ -18,8 +18,9 @@ from jax import Array
 
 from ujax.core import schedules, validation
 from ujax.core.batch import Batch, unpack
+from ujax.core.classes import classified
 from ujax.core.driver import History
-from ujax.generative import labels, m2, vae
+from ujax.generative import m2, vae
 from ujax.generative.likelihoods import Latents, readout
 
 M1 = vae.State | Mapping[str, Any] | None
@@ -59,7 +60,7 @@ def init(key: Array, x: Any, y: Any, *, m1: M1 = None, **options: Any) -> State:
     A trained ``m1`` stays frozen. Otherwise `update` trains both models at once, and M2 sees
     every latent.
     """
-    data, _ = labels.classified(x, y, options.get("classes"))
+    data, _ = classified(x, y, options.get("classes"))
     first, second = jax.random.split(validation.key(key))
     lower = _m1_options(data.x, m1, options)
     frozen = isinstance(m1, vae.State)
@@ -126,7 +127,7 @@ def fit(
         monitor: A function of this module's state, called after each of M2's epochs.
         checkpoint: M2's checkpoint. M1's has ".m1" added to the name.
     """
-    data, _ = labels.classified(x, y, options.get("classes"))
+    data, _ = classified(x, y, options.get("classes"))
     first, second = jax.random.split(validation.key(key))
     lower = _m1_options(data.x, m1, options)
     if not isinstance(m1, vae.State):

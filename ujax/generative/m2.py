@@ -30,6 +30,7 @@ from numpyro.infer import TraceMeanField_ELBO
 from ujax import networks
 from ujax.core import gradient, schedules, validation
 from ujax.core.batch import check_width, unpack
+from ujax.core.classes import classified, of_batch
 from ujax.core.driver import History
 from ujax.core.loops import loop_options, train
 from ujax.core.schedules import Schedule
@@ -132,7 +133,7 @@ def init(
     """
     validation.choice("objective", objective, Objective)
     paper = objective == "paper"
-    data, classes = labels.classified(x, y, classes if prior is None else classes or np.size(prior))
+    data, classes = classified(x, y, classes)
     key, columns_key = jax.random.split(validation.key(key))
     if isinstance(likelihood, Latents):
         chosen: Likelihood = likelihood
@@ -261,7 +262,7 @@ def bound(state: State, key: Array, values: Array, y: Array, log_q: Array, share
 def loss(state: State, key: Array, batch: Any) -> tuple[Info, Array]:
     """The batch's loss with its parts, and its mean q(y | x)."""
     x, y, weight = unpack(batch, state.features, state.dtype)
-    y, share = labels.of_batch(y, weight), divide(weight, weight.sum())
+    y, share = of_batch(y, weight), divide(weight, weight.sum())
     data_key, bound_key, push_key = jax.random.split(key, 3)
     drawn = state.likelihood.draw(data_key, x)
 
@@ -376,7 +377,7 @@ def fit(
     ``learning_rate`` is the peak of a warm-up and a cosine decay, and one as ``consistency`` is
     reached after 30% of the steps.
     """
-    data, _ = labels.classified(x, y, options.get("classes"))
+    data, _ = classified(x, y, options.get("classes"))
     rows, loop = len(data.x), loop_options(options, train)
     init_key, train_key = jax.random.split(validation.key(key))
     default_steps = int(np.clip(rows // 5, 1000, 12_000)) * (10 if objective == "paper" else 1)

@@ -20,6 +20,7 @@ from jax.typing import ArrayLike
 from ujax import networks
 from ujax.core import gradient, schedules, validation
 from ujax.core.batch import Batch, check_width, unpack
+from ujax.core.classes import classified, of_batch
 from ujax.core.driver import History
 from ujax.core.loops import loop_options, train
 from ujax.core.schedules import Schedule
@@ -88,7 +89,7 @@ def init(
         mean, std = _target_moments(data.y)
         outputs = mean.size
     else:
-        data, outputs = labels.classified(data, None, classes)
+        data, outputs = classified(data, None, classes)
         seen = labels.frequencies(data.y, outputs, m1.dtype) > 0
     head = head or networks.MLP(networks.widths(hidden), outputs)
     key, head_key = jax.random.split(validation.key(key))
@@ -140,7 +141,7 @@ def update(state: State, batch: Batch) -> tuple[State, Info]:
     def loss(params: Any) -> tuple[Array, Info]:
         outputs = _outputs(state.replace(params=params), x, key)
         if state.seen is not None:
-            value = labels.cross_entropy(outputs, labels.of_batch(y, weight), weight)
+            value = labels.cross_entropy(outputs, of_batch(y, weight), weight)
         else:
             target = ((y - state.mean) / state.std).reshape(outputs.shape).astype(state.dtype)
             known = weight[:, None] * ~jnp.isnan(target)

@@ -20,6 +20,7 @@ from jax.typing import ArrayLike
 
 from ujax.core import gradient, sampling, schedules, validation
 from ujax.core.batch import unpack
+from ujax.core.classes import classified, of_batch
 from ujax.core.driver import History
 from ujax.core.loops import loop_options, train
 from ujax.core.readouts import rowwise
@@ -74,7 +75,7 @@ def init(
     optimizer: gradient.Optimizer = None,
 ) -> State:
     """An untrained machine. ``width`` is σ over the rows' RMS distance from their mean."""
-    data, classes = labels.classified(x, y, classes)
+    data, classes = classified(x, y, classes)
     dtype, count = data.x.dtype, min(validation.size("landmarks", landmarks), len(data.x))
     hyper = Hyper(
         schedules.cast("learning_rate", learning_rate, dtype),
@@ -134,7 +135,7 @@ def _f(state: State, x: Array) -> Array:
 def update(state: State, batch: Any) -> tuple[State, Info]:
     """One gradient step. `labels.Mixed` makes batches that hold enough labelled rows."""
     x, y, weight = unpack(batch, state.features, state.dtype)
-    y = labels.of_batch(y, weight)
+    y = of_batch(y, weight)
     t = 2 * jax.nn.one_hot(y, len(state.bias), dtype=state.dtype) - 1
     known, unknown = (divide(w, w.sum()) for w in (weight * (y >= 0), weight * (y < 0)))
     c_star = schedules.at(state.hyper.unlabelled, state.step)
@@ -177,7 +178,7 @@ def fit(
 
     The loss is not convex, so a number as ``unlabelled`` is reached by degrees, half way through.
     """
-    data, _ = labels.classified(x, y, options.get("classes"))
+    data, _ = classified(x, y, options.get("classes"))
     loop = loop_options(options, train)
     loop.setdefault("sampler", labels.Mixed(validation.size("labelled", labelled)))
     init_key, train_key = jax.random.split(validation.key(key))

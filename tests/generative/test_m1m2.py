@@ -1,0 +1,100 @@
+import jax
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits, make_moons
+from sklearn.linear_model import LogisticRegression
+from sklearn.svm import SVC
+
+import ujax
+from contract import assert_close
+from ujax import m1m2, m2, tsvm
+
+DIGITS = load_digits()
+# Classes 1 to 4, of 182, 100, 50 and 30 rows.
+ROWS = np.concatenate(
+    [
+        np.flatnonzero(DIGITS.target == c)[:n]
+        for c, n in zip((1, 2, 3, 4), (182, 100, 50, 30), strict=True)
+    ]
+)
+X, TRUTH = np.float32(DIGITS.data[ROWS]), DIGITS.target[ROWS]
+
+
+def few(truth, per_class):
+    rng, y = np.random.default_rng(0), np.full(len(truth), -1)
+    for c in np.unique(truth):
+        y[rng.choice(np.flatnonzero(truth == c), per_class, replace=False)] = c
+    return y
+
+
+Y = few(TRUTH, 5)
+
+
+def accuracy(state):
+    return (m1m2.predict(state, X) == TRUTH).mean()
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    options = {"hidden": 64, "latent": 12, "batch_size": 64, "epochs": 200}
+    return m1m2.fit(jax.random.key(0), X, Y, monitor=accuracy, **options)
+
+
+def test_unbalanced_classes_beat_labels_alone_and_find_their_prior(fitted):
+    state, history = fitted
+    baseline = LogisticRegression().fit(X[Y >= 0] / 16, Y[Y >= 0]).score(X / 16, TRUTH)
+    assert (
+        history.monitor[-1] == pytest.approx(float(accuracy(state))) and accuracy(state) > baseline
+    )
+    np.testing.assert_allclose(state.m2.prior, np.bincount(TRUTH) / len(TRUTH), atol=0.1)
+    assert not np.asarray(m1m2.predict_proba(state, X))[:, 0].any()
+
+
+def test_generated_pixels_show_the_class_that_was_asked_for(fitted, key):
+    state, judge = fitted[0], SVC().fit(X, TRUTH)
+    analogies = m1m2.decode(state, m1m2.encode(state, X[TRUTH == 1]), 2)
+    assert np.mean(judge.predict(analogies) == 2) > 0.8
+    rows, y = m1m2.sample(state, key, 200)
+    assert set(np.unique(rows)) == {0, 16} and np.mean(judge.predict(rows) == y) > 0.8
+    with pytest.raises(ValueError, match="classes from 0 to 4"):
+        m1m2.sample(state, key, 2, y=5)
+
+
+def test_update_on_pixels_is_the_step_that_fit_takes_on_posteriors(fitted, tmp_path):
+    ujax.save(tmp_path / "state", fitted[0])
+    state = ujax.load(tmp_path / "state")
+    after, info = m1m2.update(state, ujax.Batch(X, Y))
+    rows = np.hstack(ujax.vae.posterior(state.m1, X))
+    assert_close(after.m1, fitted[0].m1, tol=0)
+    assert_close(
+        info,
+        m2.loss(state.m2, jax.random.fold_in(state.m2.key, state.step), ujax.Batch(rows, Y))[0],
+    )
+
+
+def test_a_mistake_in_m2s_options_is_found_before_m1_trains(key, tmp_path):
+    with pytest.raises(ValueError, match="alpha"):
+        m1m2.fit(key, X, Y, alpha=-1, checkpoint=tmp_path / "run")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_rate_alpha_beta_and_seed_sweep_through_fit():
+    def run(seed, alpha, beta, learning_rate):
+        options = {"alpha": alpha, "beta": beta, "learning_rate": learning_rate, "epochs": 2}
+        key = jax.random.key(seed)
+        return m1m2.fit(key, X, Y, hidden=(), latent=2, objective="paper", **options)[1].loss[-1]
+
+    losses = ujax.sweep(run, seed=[0, 1], alpha=[0.1, 1], beta=[0.5, 1], learning_rate=[0.01, 0.1])
+    assert len(np.unique(losses)) == 16
+    assert losses[1, 0, 1, 0] == pytest.approx(float(run(1, 0.1, 1, 0.01)), rel=1e-4)
+
+
+def test_a_transductive_svm_follows_the_moons_where_a_plain_one_cannot(key):
+    x, truth = make_moons(400, noise=0.07, random_state=0)
+    y = few(truth, 4)
+    options = {"landmarks": 60, "width": 0.3, "batch_size": 100, "labelled": 8}
+    plain, transductive = (
+        np.mean(tsvm.predict(tsvm.fit(key, x, y, unlabelled=weight, **options)[0], x) == truth)
+        for weight in (0, 1)
+    )
+    assert plain < 0.96 and transductive > 0.98

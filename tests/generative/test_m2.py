@@ -1,0 +1,139 @@
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+from numpyro import handlers
+from numpyro.infer import Predictive
+
+import ujax
+from contract import assert_close
+from ujax import m1m2, m2, tsvm
+from ujax.generative import labels
+
+X = np.float32(np.random.default_rng(0).random((10, 6)) < 0.5)
+Y = np.array([0, 1, 2] + [-1] * 7)
+PRIOR = np.array([0.6, 0.3, 0.1])
+
+
+@pytest.fixture(autouse=True)
+def _broadcast_as_numpyro_does():
+    with jax.numpy_rank_promotion("allow"):
+        yield
+
+
+@pytest.fixture(scope="module")
+def state():
+    options = {"hidden": 5, "latent": 2, "alpha": 0.7, "beta": 0.4, "prior": 10 * PRIOR}
+    return m2.init(jax.random.key(0), X, Y, objective="paper", **options)
+
+
+@pytest.fixture
+def fixed_noise(monkeypatch):
+    """z is one and the same number of scales from its mean, in every row and class."""
+    monkeypatch.setattr(m2.SharedNoiseNormal, "sample", lambda q, *_, **__: q.loc + 0.8 * q.scale)
+
+
+def loss_and_gradient(state):
+    def loss(params, key, batch):
+        return m2.loss.__wrapped__(state.replace(params=params), key, batch)[0].loss
+
+    return lambda key, batch: jax.value_and_grad(loss)(state.params, key, batch)
+
+
+def test_loss_and_gradient_equal_a_loop_over_classes(state, key, fixed_noise):
+    x, y = X[2:6], Y[2:6]
+
+    def by_hand(params):
+        now = state.replace(params=params)
+        bounds = []
+        for c in range(3):
+            q = m2.q_z(now, x, jnp.full(4, c))
+            logits = m2.p_x(now, q.loc + 0.8 * q.scale, jnp.full(4, c)).base_dist.logits
+            log_p = x * jax.nn.log_sigmoid(logits) + (1 - x) * jax.nn.log_sigmoid(-logits)
+            kl = (q.loc**2 + q.scale**2 - 1) / 2 - jnp.log(q.scale)
+            bounds.append(-log_p.sum(1) + 0.4 * kl.sum(1) - np.log(PRIOR[c]))
+        bounds, log_q = jnp.stack(bounds, axis=1), m2.log_q_y(now, x)
+        unlabelled = (jnp.exp(log_q) * (bounds + log_q))[1:].sum()
+        return (bounds[0, 2] + unlabelled) / 4 - 0.7 * log_q[0, 2]
+
+    expected = jax.jit(jax.value_and_grad(by_hand))(state.params)
+    assert_close(jax.jit(loss_and_gradient(state))(key, ujax.Batch(x, y)), expected, tol=1e-5)
+
+
+def test_mini_batches_average_to_the_full_loss_and_gradient(state, key, fixed_noise):
+    rows, weights = labels.Mixed(labelled=2)(key, ujax.Batch(X, jnp.asarray(Y)), batch_size=3)
+    assert (Y[rows[0]] >= 0).tolist() == [False, False, True, True, True]
+    # The sampler gives the labelled rows their share of the weight, however many a batch has.
+    np.testing.assert_allclose((weights * (Y[rows] >= 0)).sum(1) / weights.sum(1), 0.3)
+
+    pairs = itertools.product(
+        *(itertools.combinations(part, 2) for part in (range(3), range(3, 10)))
+    )
+    weight = np.zeros((64, 10), np.float32)
+    for row, (labelled, unlabelled) in zip(weight, pairs, strict=False):
+        row[list(labelled)], row[list(unlabelled)] = 3 / 2, 7 / 2
+    weight[63] = 1
+    results = jax.jit(jax.vmap(lambda w: loss_and_gradient(state)(key, ujax.Batch(X, Y, w))))(
+        weight
+    )
+    means = jax.tree.map(lambda leaf: np.asarray(leaf)[:63].mean(0), results)
+    assert_close(means, jax.tree.map(lambda leaf: np.asarray(leaf)[63], results), tol=1e-5)
+
+
+@pytest.mark.parametrize("known", [3, 25, 40])
+def test_the_sampler_sees_every_row_and_weighs_them_alike(key, known):
+    y = jnp.where(jnp.arange(40) < known, 0, -1)
+    sample = jax.vmap(lambda key: labels.Mixed(labelled=3)(key, ujax.Batch(y[:, None], y), 7))
+    rows, weights = map(np.asarray, jax.jit(sample)(jax.random.split(key, 500)))
+    assert set(rows[0].flat) == set(range(40)) and (rows < known).sum(-1).min() >= 3
+    np.testing.assert_allclose(np.bincount(rows.ravel(), weights.ravel()) / 500, 1, atol=0.06)
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_summing_fewer_classes_is_unbiased_in_value_and_gradient(key, rng, count):
+    logits, f = np.float32(rng.normal(size=(2, 5)))
+
+    def estimate(logits):
+        classes, weights = labels.summands(
+            key, jnp.tile(jax.nn.log_softmax(logits), (40_000, 1)), count
+        )
+        return (weights * (100 + jnp.asarray(f)[classes])).sum(0).mean() - 100
+
+    q = np.exp(logits) / np.exp(logits).sum()
+    assert_close(jax.jit(jax.value_and_grad(estimate))(logits), (q @ f, q * (f - q @ f)), tol=0.01)
+
+
+def test_model_and_guide_are_plain_numpyro(state, key):
+    draws = Predictive(m2.model, num_samples=1)(key, state, rows=5000)
+    assert draws["x"].shape == (1, 5000, 6) and draws["z"].shape == (1, 5000, 2)
+    np.testing.assert_allclose(np.bincount(draws["y"][0]) / 5000, PRIOR, atol=0.02)
+    sites = handlers.trace(handlers.seed(m2.guide, key)).get_trace(state, X)
+    assert isinstance(sites["y"]["fn"], dist.CategoricalLogits)
+    np.testing.assert_allclose(sites["y"]["fn"].probs, m2.predict_proba(state, X), rtol=1e-5)
+
+
+@pytest.mark.parametrize("fit", [m2.fit, m1m2.fit, tsvm.fit])
+@pytest.mark.parametrize(
+    ("y", "message"),
+    [
+        (np.full(10, -1), "no labelled rows"),
+        (Y[:9], "x has 10 rows"),
+        (Y + 0.5, "Classes are integers"),
+        (Y - 1, "Classes are integers"),
+        (np.minimum(Y, 0), "only class 0"),
+        (np.eye(10), "one class a row"),
+        (None, "one class a row"),
+    ],
+)
+def test_bad_labels_are_refused(key, fit, y, message):
+    with pytest.raises(ValueError, match=message):
+        fit(key, X, y)
+
+
+@pytest.mark.parametrize("prior", [[1, 1], [1, 0, 1], [1, -1, 1], [1, np.nan, 1]])
+def test_a_prior_must_cover_the_labels(key, prior):
+    with pytest.raises(ValueError, match="prior"):
+        m2.init(key, X, Y, prior=prior)
