@@ -1,0 +1,1 @@
+"""Soft competition: Gaussian mixtures, anomaly scores from their density, and competing experts."""

@@ -1,0 +1,80 @@
+"""Gaussian mixtures of 1, 2, 4, ... components, fitted and read as one.
+
+Their components lie end to end, so every rung shares one pass over the rows and one compiled
+program. Only the competition differs from `gmm`'s: it is held within each rung.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ujax.mixture import averages, gmm
+from ujax.numerics.gaussian import passes
+from ujax.numerics.gaussian.density import Gaussians, prepare
+
+_STEPS = 8
+_MOST_COMPONENTS = 63
+_ROWS_A_COMPONENT = 2
+_MOST_COVARIANCE_CELLS = 2**21
+
+
+class Ladder(NamedTuple):
+    weights: Array  # They sum to 1 over the whole ladder, with an equal share for each rung.
+    means: Array
+    covariances: Array
+
+
+def component_count(rows: int, features: int) -> int:
+    """The components in the tallest ladder that the rows can fill and memory can hold."""
+    most = min(_MOST_COMPONENTS, rows // _ROWS_A_COMPONENT, _MOST_COVARIANCE_CELLS // features**2)
+    return 2 ** max((most + 1).bit_length() - 1, 1) - 1
+
+
+@partial(jax.jit, static_argnames="holes")
+def fit(z: Array, seeds: Array, ridge: Array, holes: bool) -> Ladder:
+    """A few EM steps on standardised rows, from means at the rows numbered ``seeds``."""
+    zero, ones = jnp.zeros_like(ridge), jnp.ones(len(z), z.dtype)
+    hyper = gmm.Hyper(zero, zero, zero, jnp.zeros_like(z[0]), ridge, jnp.int32(len(seeds)))
+    narrow = jnp.full_like(z[0], 0.1)
+    start = gmm.State.around(jnp.nan_to_num(z[seeds]), narrow, hyper, "full", "likelihood")
+
+    def step(_: Array, state: gmm.State) -> gmm.State:
+        moments, _ = passes.moments(_posterior, state.gaussians, z, None, ones, holes)
+        return averages.merge(state, moments, zero)
+
+    end = lax.fori_loop(0, _STEPS, step, start)
+    return Ladder(end.weights, end.means, end.covariances)
+
+
+def log_prob(ladders: Ladder, z: Array, holes: bool | None) -> Array:
+    """Each row's log-density, averaged over the rungs of several ladders."""
+    read = partial(passes.read, lambda joint, _: _posterior(joint)[1], x=z, holes=holes)
+    return _mean(read, ladders)
+
+
+def surprises(ladders: Ladder, z: Array) -> Array:
+    """Likewise -log p of each cell given the rest of its row, and alone: rows × 2 × features."""
+
+    def of_tile(whole: Array, without: Array, alone: Array) -> Array:
+        views = jnp.concatenate([whole[:, None], without, alone], axis=1)
+        values = _posterior(views.reshape(len(views), -1))[1].reshape(views.shape[1:])
+        without, alone = jnp.split(values[1:], 2)
+        return jnp.stack([(without - values[:1]).T, -alone.T], axis=1)
+
+    return _mean(lambda g: passes.read_columns(of_tile, g, z), ladders)
+
+
+def _posterior(log_joint: Array, _: None = None) -> tuple[Array, Array]:
+    rungs = len(log_joint).bit_length()
+    parts = [gmm.posterior(log_joint[2**rung - 1 : 2 ** (rung + 1) - 1]) for rung in range(rungs)]
+    shares, log_probs = zip(*parts, strict=True)
+    return jnp.concatenate(shares), sum(log_probs) / rungs + math.log(rungs)
+
+
+def _mean(function: Callable[[Gaussians], Array], ladders: Ladder) -> Array:
+    return lax.map(lambda ladder: function(prepare(*ladder)), ladders).mean(0)

@@ -1,0 +1,142 @@
+"""One pass of a mixture over any number of rows, a tile at a time, by the method that suits them.
+
+Neither pass ever holds rows × components. Derivatives come from the plain method, because the
+others loop a data-dependent number of times, which reverse mode cannot follow.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ujax.numerics.gaussian import density, expansion, missing
+from ujax.numerics.gaussian.density import Evaluated, Gaussians, Moments
+from ujax.numerics.tiles import map_tiles, sum_tiles
+
+# Below this many rows × components × features, the expansion saves less than it costs to compile.
+_DIRECT_WORK = 2**19
+_MOST_FEATURES = 2**14
+_TILE_FLOATS = 2**20
+_TILE_ROWS = 4080  # At a power of two, a tile's rows of features would collide in the cache.
+
+Evaluate = Callable[[Array], Evaluated]
+# A pass, given a way to evaluate a tile, the rows a tile, and what turns its sums into moments.
+Run = Callable[[Evaluate, int, Callable[[Any], Moments]], Any]
+Assign = Callable[[Array, Any], tuple[Array, Array]]
+
+
+def read(
+    function: Callable[[Array, Any], Any],
+    g: Gaussians,
+    x: Array,
+    extra: Any = None,
+    holes: bool | None = None,
+) -> Any:
+    """``function(log_joint, extra)`` for all the rows.
+
+    ``log_joint`` is log(weight × density), components × rows. ``extra`` has an entry a row.
+    ``holes`` says whether ``x`` has NaN cells. None finds out as it runs, and compiles both ways.
+    """
+
+    def job(x: Array, extra: Any) -> Run:
+        def run(evaluate: Evaluate, size: int, _: Any) -> Any:
+            return map_tiles(lambda t: function(evaluate(t[0])[0], t[1]), (x, extra), size)
+
+        return run
+
+    return _dispatch(job, holes, g, x, extra)
+
+
+def moments(
+    assign: Assign, g: Gaussians, x: Array, extra: Any, weight: Array, holes: bool | None = None
+) -> tuple[Moments, Array]:
+    """Each component's moments, and the weighted sum of a number a row.
+
+    ``assign(log_joint, extra)`` gives a tile's responsibilities and that number.
+    """
+
+    def job(x: Array, extra: Any, weight: Array) -> Run:
+        def run(evaluate: Evaluate, size: int, finish: Callable[[Any], Moments]) -> Any:
+            def part(tile: tuple[Array, Any], weight: Array) -> Any:
+                log_joint, sums = evaluate(tile[0])
+                share, value = assign(log_joint, tile[1])
+                return sums(share * weight[None]), jnp.where(weight > 0, weight * value, 0).sum()
+
+            sums, total = sum_tiles(part, (x, extra), weight, size)
+            return finish(sums), total
+
+        return run
+
+    return _dispatch(job, holes, g, x, extra, weight)
+
+
+def fill(assign: Callable[[Array], Array], g: Gaussians, x: Array) -> Array:
+    """``x`` with each NaN cell replaced by its expectation, given the row's other cells."""
+
+    def tile(rows: Array) -> Array:
+        log_joint, residuals, *_ = missing.complete(g, rows)
+        expected = (assign(log_joint)[:, None] * (g.means[:, :, None] + residuals)).sum(0)
+        return jnp.where(jnp.isnan(rows), expected.T, rows)
+
+    return map_tiles(tile, x, _tile_rows(4 * g.means.size))
+
+
+def read_columns(function: Callable[[Array, Array, Array], Any], g: Gaussians, x: Array) -> Any:
+    """``function`` of `missing.column_views`, for all the rows."""
+    size = _tile_rows(4 * g.means.size)
+    return map_tiles(lambda rows: function(*missing.column_views(g, rows)), x, size)
+
+
+@partial(jax.jit, static_argnames="n")
+def draw(key: Array, g: Gaussians, n: int) -> Array:
+    """``n`` rows from the mixture."""
+
+    def tile(drawn: tuple[Array, Array]) -> Array:
+        chosen, noise = drawn
+        factors = g.factor.at[chosen].get(mode="clip")
+        return g.means[chosen] + density.multiply(factors, noise[:, :, None])[:, :, 0]
+
+    which, where = jax.random.split(key)
+    chosen = jax.random.choice(which, len(g.means), (n,), p=g.weights)
+    noise = jax.random.normal(where, (n, g.means.shape[1]), g.means.dtype)
+    return map_tiles(tile, (chosen, noise), max(1, _TILE_FLOATS // g.factor[0].size))
+
+
+def _tile_rows(floats_a_row: int) -> int:
+    return max(64, min(_TILE_FLOATS // floats_a_row // 16 * 16, _TILE_ROWS))
+
+
+def _choose(
+    job: Callable[..., Run], holes: bool | None, plain: bool, g: Gaussians, x: Array, *rest: Any
+) -> Any:
+    run = job(x, *rest)
+
+    def with_holes() -> Any:
+        evaluate = partial(missing.evaluate, g, differentiable=plain)
+        return run(evaluate, _tile_rows(4 * g.means.size), lambda sums: sums)
+
+    def without_holes() -> Any:
+        pays = expansion.feature_count(g) <= min(8 * g.means.size, _MOST_FEATURES)
+        if plain or not pays or len(x) * g.means.size <= _DIRECT_WORK:
+            return run(partial(density.evaluate, g), _tile_rows(g.means.size), lambda sums: sums)
+        plan = expansion.expand(g)
+        size = _tile_rows(expansion.feature_count(g) + len(g.means))
+        return run(partial(expansion.evaluate, g, plan), size, partial(expansion.recentre, g, plan))
+
+    if holes is None:
+        # The checkpoint keeps a gradient on complete rows from storing the other branch's loops.
+        return lax.cond(jnp.isnan(x.sum()), jax.checkpoint(with_holes), without_holes)
+    return with_holes() if holes else without_holes()
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _dispatch(job: Callable[..., Run], holes: bool | None, *arrays: Any) -> Any:
+    return _choose(job, holes, False, *arrays)
+
+
+@_dispatch.defjvp
+def _dispatch_jvp(job: Callable[..., Run], holes: bool | None, primals: Any, tangents: Any) -> Any:
+    return jax.jvp(partial(_choose, job, holes, True), primals, tangents)
