@@ -7,6 +7,8 @@ step of Lloyd (1982), "Least squares quantization in PCM", and 1 the running mea
 (1967) and of mini-batch k-means. With ``metric="cosine"``, rows and centres have length 1.
 """
 
+import warnings
+from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -16,13 +18,14 @@ from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
-from ujax.competitive import relocation, seeding, units
+from ujax.competitive import bounds, relocation, seeding, selection, units
 from ujax.competitive.units import Statistics
 from ujax.core import validation
 from ujax.core.batch import Batch, batch_update, unpack
 from ujax.core.driver import History
 from ujax.core.loops import converge, loop_options, train
 from ujax.core.readouts import rowwise, total
+from ujax.numerics.contest import scratch
 from ujax.numerics.nearest import Nearest, nearest
 from ujax.numerics.sums import compensated_add, divide, normalize
 from ujax.numerics.tiles import sum_tiles, tile_size
@@ -140,7 +143,7 @@ def statistics(state: State, batch: Any) -> Statistics:
         return units.statistics(x, weight, winner, state.prototypes)
 
     x, _, weight = unpack(batch, state.features, state.dtype)
-    return sum_tiles(of_tile, x, weight, tile_size(max(state.prototypes.shape)))
+    return sum_tiles(of_tile, x, weight, tile_size(scratch(*state.prototypes.shape)))
 
 
 @jax.jit
@@ -160,7 +163,7 @@ def apply(state: State, stats: Statistics) -> tuple[State, Info]:
     # A few mini-batches may miss a centre by chance.
     revive = empty & ((memory == 0) | (counts.sum() >= 10 * state.hyper.active))
     revive &= (state.empty == "split") & (stats.error.max() > 0)
-    prototypes = relocation.split(prototypes, stats, revive, state.step)
+    prototypes = relocation.split(prototypes, stats, revive, state.step, stats.error)
     if state.metric == "cosine":
         prototypes = jnp.where(prototypes.any(1)[:, None], normalize(prototypes), state.prototypes)
 
@@ -215,14 +218,93 @@ def fit(
     *,
     weight: Any = None,
     start: Any = "k-means++",
+    relocate: bool | None = None,
+    restarts: int = 1,
     batch_size: int | None = None,
     **options: Any,
 ) -> tuple[State, History]:
-    """Cluster ``x``."""
-    data = validation.dataset(x, weight=weight)
+    """Cluster ``x``: place the centres, relocate them out of local minima, then converge.
+
+    The other options are those of `init` and of `ujax.converge`, or with ``batch_size`` those of
+    `ujax.train`. The history is that of the last stage.
+
+    Args:
+        start: As in `init`. From an array, the fit is plain Lloyd until no centre moves.
+        relocate: Whether to search for better minima. By default it does, unless given an array.
+        restarts: Keep the best of this many starts.
+        batch_size: Finish with mini-batch steps, in place of Lloyd's.
+    """
+    key, data = validation.key(key), validation.dataset(x, weight=weight)
+    restarts, is_given = validation.size("restarts", restarts), not isinstance(start, str)
+    relocate = not is_given if relocate is None else relocate
     loop = loop_options(options, converge if batch_size is None else train)
-    state = init(key, data, k, start=start, **options)
-    return converge(update, state, data, **{"tol": 0.0} | loop)
+    seeding.check_enough_rows(validation.size("k", k), len(data.x))
+    if options.get("metric") == "cosine":
+        data = units.directions(data)
+
+    def attempt(key: Array) -> State:
+        state = init(key, data, k, start=start, **options)
+        if not relocate and restarts == 1:
+            return state
+        place = state.prototypes, state.hyper.active, data, relocate, state.metric == "cosine"
+        return state.replace(prototypes=relocation.search(key, *place))
+
+    state = attempt(key)
+    for restart in range(1, restarts):
+        rival = attempt(jax.random.fold_in(key, restart))
+        state = _better(state, rival, data)
+
+    if batch_size is not None:
+        if relocate or restarts > 1:  # Counts keep the first batch from undoing the search.
+            state = update(state, data)[0]
+        return train(update, state, data, key=key, batch_size=batch_size, **loop)
+    loop.setdefault("tol", 1e-7 if relocate else 0.0)
+    if bounds.pays(state, data):
+        state, history = bounds.converge(apply, state, data, **loop)
+    else:
+        state, history = converge(update, state, data, **loop)
+    _warn_if_too_few_rows(history)
+    return state, history
+
+
+def select_k(
+    key: Array,
+    x: Any,
+    ks: Iterable[int],
+    *,
+    method: selection.Method = "elbow",
+    weight: Any = None,
+    **options: Any,
+) -> selection.Selection:
+    """Fit each of ``ks`` and choose one. The other options are those of `fit`.
+
+    ``method`` is "elbow" (where the drops in inertia shrink most), "silhouette", or "cv" (held-out
+    likelihood, the only one that can find a single cluster).
+    """
+    key, data = validation.key(key), validation.dataset(x, weight=weight)
+    if options.get("metric") == "cosine":
+        data = validation.dataset(units.directions(data))
+
+    def fit_masked(data: Batch, k: int, active: int) -> State:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "x has fewer distinct rows")
+            return fit(key, data, k, active=active, **options)[0]
+
+    return selection.select_k(fit_masked, key, data, ks, method)
+
+
+@jax.jit
+def _better(state: State, rival: State, data: Batch) -> State:
+    wins = statistics(rival, data).error.sum() < statistics(state, data).error.sum()
+    return state.replace(prototypes=jnp.where(wins, rival.prototypes, state.prototypes))
+
+
+def _warn_if_too_few_rows(history: History) -> None:
+    if not validation.is_traced(history):
+        loss, empty = np.asarray(history.loss)[-1], np.asarray(history.empty)[-1]
+        if loss == 0 and empty:
+            message = f"x has fewer distinct rows than k, so {empty} of the centres have none."
+            warnings.warn(message, stacklevel=3)
 
 
 def _inputs(state: State, x: Array) -> Array:

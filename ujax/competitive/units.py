@@ -8,7 +8,8 @@ from flax import struct
 from jax import Array
 
 from ujax.core.batch import Batch, unpack
-from ujax.numerics.nearest import nearest, squared_distance
+from ujax.numerics.contest import squared_distance
+from ujax.numerics.nearest import nearest
 from ujax.numerics.sums import divide, normalize, unit_sums
 
 Code = Literal["one_hot", "soft", "prototype"]
@@ -34,6 +35,12 @@ class Statistics(NamedTuple):
     count: Array  # type: ignore[assignment]
     deviation: Array  # Σ (x - w)
     error: Array  # Σ |x - w|²
+
+    @staticmethod
+    def zeros(prototypes: Array) -> "Statistics":
+        """The sums over no rows."""
+        zero = jnp.zeros(len(prototypes), prototypes.dtype)
+        return Statistics(zero, jnp.zeros_like(prototypes), zero)
 
 
 def statistics(x: Array, weight: Array, winner: Array, prototypes: Array) -> Statistics:

@@ -5,11 +5,11 @@ rows). The weights multiply the rows' own, and 0 marks padding. A sampler that i
 arrays.
 """
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from ujax.core.batch import Batch
+from ujax.numerics import noise
 
 _ROUNDS = 24
 
@@ -43,15 +43,12 @@ def permutation(key: Array, n: int, count: int | None = None) -> Array:
     def swap_or_not(index: Array, bits: Array) -> tuple[Array, None]:
         pivot = bits[0] % n
         partner = jnp.where(index > pivot, pivot + n, pivot) - index
-        return jnp.where(mix(jnp.maximum(index, partner) ^ bits[1]) >> 31, partner, index), None
+        coin = noise.mix(jnp.maximum(index, partner) ^ bits[1]) >> 31
+        return jnp.where(coin, partner, index), None
 
     start = jnp.arange(n if count is None else count, dtype=jnp.uint32)
-    bits = jax.random.bits(key, (_ROUNDS, 2), jnp.uint32)
+    bits = noise.bits((_ROUNDS, 2), noise.seed(key))
     return lax.scan(swap_or_not, start, bits)[0].astype(jnp.int32)
 
 
-def mix(bits: Array) -> Array:
-    """Scramble 32-bit integers with MurmurHash3's finaliser."""
-    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
-        bits = (bits ^ (bits >> shift)) * jnp.uint32(factor)
-    return bits ^ (bits >> 16)
+mix = noise.mix

@@ -12,7 +12,8 @@ def dot(a: Array, b: Array) -> Array:
 
 def unit_sums(values: Array, unit: Array, k: int) -> Array:
     """The sum of ``values`` over the rows of each of ``k`` units. Other indices are left out."""
-    return jax.ops.segment_sum(values, unit, k)
+    # Or XLA would scatter straight onto whatever this is added to, and round each row at its scale.
+    return lax.optimization_barrier(jax.ops.segment_sum(values, unit, k))
 
 
 def compensated_add(total: Array, residual: Array, increment: Array) -> tuple[Array, Array]:

@@ -5,16 +5,21 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 Carry = TypeVar("Carry")
 
 _WORD = 32
+# For each byte, the positions of its set bits from the top down.
+_SET_BITS = np.uint8(
+    [sorted(range(7, -1, -1), key=lambda bit: ~byte >> bit & 1) for byte in range(256)]
+).ravel()
 
 
 def tile_size(width: int) -> int:
     """Rows a tile, when each row needs ``width`` numbers of scratch space."""
-    return max(16, min(2**20 // width, 2**14))
+    return max(16, min(2**16 // width * 16, 2**14))
 
 
 def map_tiles(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
@@ -62,25 +67,44 @@ def for_marked(
     flags = jnp.pad(marked, (0, -len(marked) % _WORD)).reshape(-1, _WORD).astype(jnp.uint32)
     words = (flags << jnp.arange(_WORD, dtype=jnp.uint32)[None]).sum(1, dtype=jnp.uint32)
     ends = jnp.cumsum(lax.population_count(words).astype(jnp.int32), dtype=jnp.int32)
+    window = min(len(words), max(size, 1024))
 
-    def visit(loop: tuple[Array, Carry]) -> tuple[Array, Carry]:
-        first, carry = loop
-        rank = first + jnp.arange(size, dtype=jnp.int32)
-        method = "compare_all" if size * len(words) <= 2**16 else "scan"
-        word = jnp.minimum(jnp.searchsorted(ends, rank, "right", method=method), len(words) - 1)
-        index = word * _WORD + _set_bit(words[word], ends[word] - rank)
-        return first + size, function(carry, jnp.where(rank < ends[-1], index, len(marked)))
+    def visit(loop: tuple[Array, Array, Carry]) -> tuple[Array, Array, Carry]:
+        seen, cursor, carry = loop
+        cursor = jnp.minimum(cursor, len(words) - window)
+        ahead = lax.dynamic_slice_in_dim(ends, cursor, window) - seen
+        # A slot's word is the number of words that end at or before that slot.
+        slot = jnp.arange(size, dtype=jnp.int32)
+        if size <= 128:
+            passed = jnp.sum(ahead[None] <= slot[:, None], axis=1, dtype=jnp.int32)
+        else:
+            endings = jnp.zeros_like(slot).at[jnp.maximum(ahead, 0)].add(1, mode="drop")
+            passed = jnp.cumsum(endings, dtype=jnp.int32)
+        word = cursor + jnp.minimum(passed, window - 1)
+        index = word * _WORD + _set_bit(take(words, word), take(ends, word) - seen - slot)
+        carry = function(carry, jnp.where(slot < ahead[-1], index, len(marked)))
+        return seen + jnp.minimum(size, ahead[-1]), word[-1], carry
 
-    return lax.while_loop(lambda loop: loop[0] < ends[-1], visit, (jnp.int32(0), carry))[1]
+    zero = jnp.int32(0)
+    return lax.while_loop(lambda loop: loop[0] < ends[-1], visit, (zero, zero, carry))[2]
+
+
+def take(values: Array, rows: Array) -> Array:
+    """``values[rows]`` for indices from 0 up, with those past the end reading the last row."""
+    return values.at[rows].get(mode="clip", wrap_negative_indices=False)
 
 
 def _set_bit(word: Array, from_top: Array) -> Array:
-    """The position of the set bit that is number ``from_top`` from the top, by bisection."""
+    """The position of the set bit that is number ``from_top`` from the top."""
     position = jnp.zeros_like(word)
-    for stride in (16, 8, 4, 2, 1):
-        above = lax.population_count(word >> (position + stride)).astype(jnp.int32)
-        position = jnp.where(above >= from_top, position + stride, position)
-    return position.astype(jnp.int32)
+    for stride in (16, 8):
+        above = lax.population_count(word >> stride).astype(jnp.int32)
+        higher = above >= from_top
+        position += jnp.where(higher, stride, 0).astype(word.dtype)
+        word = jnp.where(higher, word >> stride, word & (2**stride - 1))
+        from_top -= jnp.where(higher, 0, above)
+    entry = word * 8 + (from_top - 1).astype(word.dtype)
+    return (position + take(jnp.asarray(_SET_BITS), entry)).astype(jnp.int32)
 
 
 def _plan(rows: Any, size: int) -> tuple[int, int, int]:
@@ -89,8 +113,11 @@ def _plan(rows: Any, size: int) -> tuple[int, int, int]:
     Overlapping spares the copy of the data that padding would make.
     """
     n = len(jax.tree.leaves(rows)[0])
-    count = max(1, -(-n // size))
-    size = -(-n // count)
+    if n <= size:
+        return 1, n, 0
+    # Matrix products run twice as fast on a multiple of 16 rows.
+    size = min(size, -(-n // (16 * -(-n // size))) * 16)
+    count = -(-n // size)
     return count, size, count * size - n
 
 

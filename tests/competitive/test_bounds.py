@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+
+import ujax
+from ujax import kmeans
+from ujax.competitive import bounds
+from ujax.core import validation
+
+
+def lloyd_step(x, weight, centres):
+    winner = cdist(x, centres).argmin(1)
+    return [np.average(x[winner == i], 0, weight[winner == i]) for i in range(len(centres))]
+
+
+@pytest.mark.parametrize(
+    ("features", "k", "most_margins"), [(2, 30, 2**24), (12, 9, 2**24), (400, 45, 3 * 10_007)]
+)
+def test_every_step_is_lloyds_in_float64(key, rng, monkeypatch, features, k, most_margins):
+    monkeypatch.setattr(bounds, "_MOST_MARGINS", most_margins)
+    x = np.float32(rng.standard_t(5, (10_007, 2)) @ rng.normal(size=(2, features)) + 50)
+    weight = rng.lognormal(0, 1, len(x))
+    start = x[:k].copy()
+    options = {"start": start, "weight": weight, "max_steps": 25}
+    assert bounds.pays(kmeans.init(key, x, k, start=start), validation.dataset(x))
+    _, history = kmeans.fit(key, x, k, monitor=lambda state: state.prototypes, **options)
+    path = np.concatenate([start[None], history.monitor])
+    for step in (0, 1, 5, 12, 24):
+        np.testing.assert_allclose(path[step + 1], lloyd_step(x, weight, path[step]), atol=1e-4)
+        loss = np.average(cdist(x, path[step], "sqeuclidean").min(1), weights=weight)
+        assert history.loss[step] == pytest.approx(loss, rel=1e-4)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_far_starts_and_masks_end_where_repeated_updates_do(key, rng, metric):
+    x = np.float32(rng.normal(0, 0.1, (30_000, 3)) + rng.integers(2, size=(30_000, 3)) - 0.5)
+    start = 1e5 * np.float32(np.indices((2, 2, 2)).reshape(3, -1).T - 0.5)
+    options = {"start": np.concatenate([start, x[:1]]), "active": 8, "metric": metric}
+    state, history = kmeans.fit(key, x, 9, **options)
+    expected, plain = ujax.converge(kmeans.update, kmeans.init(key, x, 9, **options), x, tol=0)
+    np.testing.assert_allclose(state.prototypes, expected.prototypes, atol=1e-5)
+    assert history.converged and history.loss[-1] == pytest.approx(plain.loss[-1], rel=1e-4)

@@ -1,0 +1,60 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+
+import ujax
+from ujax import plot
+
+
+@pytest.mark.parametrize("chunk_size", [1, 4, 64])
+def test_axes_come_back_in_the_order_given(chunk_size):
+    def run(a, word, b, size):
+        return {"sum": a + len(word) * b + jnp.ones(size).sum(), "pair": jnp.stack([a, a])}
+
+    axes = {"a": [1.0, 2.5, 4], "word": ["x", "yyy"], "b": range(10, 40, 10), "size": [100, 200]}
+    results = ujax.sweep(run, static=["size"], chunk_size=chunk_size, **axes)
+    assert results["sum"].shape == (3, 2, 3, 2) and results["pair"].shape == (3, 2, 3, 2, 2)
+    table = pd.DataFrame(ujax.tidy(results, **axes))
+    assert len(table) == 36
+    assert (table["sum"] == table.a + table.word.str.len() * table.b + table["size"]).all()
+
+
+def test_keys_and_schedules_are_vmapped_and_flags_are_looped(key):
+    calls = []
+
+    def run(key, rate, negate):
+        calls.append(negate)
+        return jax.random.normal(key) * rate(5) * (-1 if negate else 1)
+
+    keys, rates = jax.random.split(key), [ujax.decay(8, 2, 10), ujax.decay(9, 1, 10)]
+    results = ujax.sweep(run, key=keys, rate=rates, negate=[False, True])
+    assert calls == [False, True]
+    np.testing.assert_allclose(
+        results[1], jax.random.normal(keys[1]) * np.array([[4, -4], [3, -3]]), 1e-5
+    )
+
+
+def test_a_diverged_member_spoils_no_other_and_is_counted_in_the_plot():
+    def grow(state, batch):
+        return (state[0] * state[1], state[1]), {"loss": state[0]}
+
+    def run(factor, start):
+        return ujax.train(grow, (start, factor), np.ones((1, 1)), epochs=6)[0][0]
+
+    axes = {"factor": [1.0, 1e20, 2.0], "start": [1.0, 3.0]}
+    results = ujax.sweep(run, **axes)
+    assert results.tolist() == [[1, 3], [np.inf, np.inf], [64, 192]]
+    ax = plot.band(ujax.tidy(results, **axes), "factor")
+    assert ax.lines[0].get_ydata().tolist() == [2, 128, None]
+    assert ax.get_legend().get_texts()[0].get_text() == "(2 diverged)"
+
+
+def test_bad_sweeps(key):
+    with pytest.raises(ValueError, match=r"static=\['k'\]"):
+        ujax.sweep(lambda k: ujax.kmeans.init(key, np.eye(3), k), k=[1, 2])
+    with pytest.raises(ValueError, match="changes with k"):
+        ujax.sweep(lambda k: jnp.ones(k), k=[1, 2], static=["k"])
+    with pytest.raises(ValueError, match="rate must be a list"):
+        ujax.sweep(lambda rate: rate, rate=0.1)

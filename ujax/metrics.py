@@ -1,0 +1,84 @@
+"""Scores for a clustering."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy import sparse
+
+from ujax.core import validation
+from ujax.core.batch import Batch, unpack
+from ujax.numerics.contest import squared_distance
+from ujax.numerics.nearest import nearest
+from ujax.numerics.sums import divide, dot, unit_sums
+from ujax.numerics.tiles import map_tiles, tile_size
+
+
+def silhouette(x: Any, labels: Any, *, weight: Any = None, k: int | None = None) -> Array:
+    """Rousseeuw's (1987) mean silhouette, from -1 to 1. Time grows with the square of the rows.
+
+    A row scores (b - a) / max(a, b), where a is its mean distance to the rest of its cluster and b
+    that to the nearest other. A row alone in its cluster, or in the only cluster, scores 0. With
+    ``k``, the labels must be 0 to k - 1, and may be traced.
+    """
+    if k is None:
+        names, labels = np.unique(np.asarray(labels), return_inverse=True)
+        k = len(names)
+    return _silhouette(validation.dataset(x, labels, weight), k)
+
+
+@partial(jax.jit, static_argnames="k")
+def _silhouette(data: Batch, k: int) -> Array:
+    x, labels, weight = unpack(data, data.x.shape[1], data.x.dtype)
+    sizes = unit_sums(weight, labels, k)[:, None]
+
+    def score(tile: tuple[Array, Array, Array]) -> Array:
+        rows, cluster, own_weight = tile
+        distances = jnp.sqrt(squared_distance(x[:, None], rows[None]))
+        totals = unit_sums(weight[:, None] * distances, labels, k)
+        is_own = jnp.arange(k)[:, None] == cluster[None]
+        others = sizes[cluster, 0] - own_weight
+        a = divide(jnp.sum(totals, axis=0, where=is_own), others)
+        b = jnp.min(divide(totals, sizes), axis=0, where=~is_own & (sizes > 0), initial=jnp.inf)
+        return jnp.where((others > 0) & (b < jnp.inf), divide(b - a, jnp.maximum(a, b)), 0)
+
+    return dot(weight, map_tiles(score, (x, labels, weight), tile_size(len(x)))) / weight.sum()
+
+
+def centroid_index(found: Any, true: Any) -> Array:
+    """How many clusters are misplaced (Fränti, Rezaei and Zhao 2014). 0 means all were found.
+
+    Each centre picks its nearest in the other set. The index counts the centres that nobody
+    picked, in the direction where there are more.
+    """
+    found, true = jnp.asarray(found), jnp.asarray(true)
+
+    def orphans(pickers: Array, picked: Array) -> Array:
+        return jnp.ones(len(picked), bool).at[nearest(pickers, picked).index].set(False).sum()
+
+    return jnp.maximum(orphans(found, true), orphans(true, found))
+
+
+def adjusted_rand_index(first: Any, second: Any) -> float:
+    """How far two labellings agree on pairs of rows: 1 if wholly, and near 0 by chance.
+
+    Hubert and Arabie (1985). Labels may be of any type, and cannot be traced.
+    """
+    if np.ndim(first) != 1 or np.shape(first) != np.shape(second):
+        raise ValueError(
+            f"The labels have shapes {np.shape(first)} and {np.shape(second)}. "
+            "Pass two lists with one label a row."
+        )
+    codes = [np.unique(np.asarray(labels), return_inverse=True)[1] for labels in (first, second)]
+    table = sparse.csr_array((np.ones(len(first)), codes))
+    both, rows, columns, everything = (
+        np.sum(counts * (counts - 1) / 2)
+        for counts in (table.data, table.sum(1), table.sum(0), table.sum())
+    )
+    if rows == columns == both:
+        return 1.0
+    expected = rows * columns / everything
+    return float((both - expected) / ((rows + columns) / 2 - expected))
