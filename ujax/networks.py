@@ -18,7 +18,15 @@ def softplus(x: jax.Array) -> jax.Array:
 
 softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
 
-ACTIVATIONS = {"relu": jax.nn.relu, "silu": jax.nn.silu, "softplus": softplus, "tanh": jnp.tanh}
+Network = Any
+"""A Flax linen module that returns one array."""
+
+ACTIVATIONS: dict[str, Any] = {
+    "relu": jax.nn.relu,
+    "silu": jax.nn.silu,
+    "softplus": softplus,
+    "tanh": jnp.tanh,
+}
 
 
 class MLP(nn.Module):

@@ -1,3 +1,4 @@
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from sklearn.svm import SVC
 import ujax
 from contract import assert_close
 from ujax import m1m2, m2, tsvm
+from ujax.networks import MLP
 
 DIGITS = load_digits()
 # Classes 1 to 4, of 182, 100, 50 and 30 rows.
@@ -76,6 +78,16 @@ def test_a_mistake_in_m2s_options_is_found_before_m1_trains(key, tmp_path):
     with pytest.raises(ValueError, match="alpha"):
         m1m2.fit(key, X, Y, alpha=-1, checkpoint=tmp_path / "run")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_jitted_fit_takes_the_users_networks_and_patience(key):
+    def fit(x):
+        mine = {"classifier": nn.Dense(5), "decoder": MLP((), 6), "m1": {"latent": 3, "epochs": 1}}
+        state, history = m1m2.fit(key, x, Y, monitor=accuracy, patience=2, epochs=4, **mine)
+        return state.m2.params["classifier"]["params"]["kernel"], history.monitor
+
+    kernel, monitor = jax.eval_shape(fit, X)
+    assert kernel.shape == (3, 5) and monitor.shape == (4,)
 
 
 def test_rate_alpha_beta_and_seed_sweep_through_fit():

@@ -118,7 +118,7 @@ def _flatten(tree: Any) -> tuple[dict[str, Any], Any]:
     """The leaves by key path, and the tree with a slot in place of each."""
     entries, structure = jax.tree.flatten_with_path(tree)
     leaves = {jax.tree_util.keystr(path): leaf for path, leaf in entries}
-    return leaves, structure.unflatten(map(_Slot, leaves))
+    return leaves, jax.tree.unflatten(structure, map(_Slot, leaves))
 
 
 def _kind(leaf: Any) -> str:
@@ -158,7 +158,7 @@ def _from_tensor(tensor: np.ndarray, kind: str) -> Any:
         )
     if kind == "jax":
         return jnp.asarray(tensor)
-    return jax.random.wrap_key_data(tensor, impl=kind.removeprefix("key:"))
+    return jax.random.wrap_key_data(jnp.asarray(tensor), impl=kind.removeprefix("key:"))
 
 
 def _leaf_difference(saved: dict[str, Any], expected: dict[str, Any]) -> str | None:

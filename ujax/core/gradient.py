@@ -17,8 +17,7 @@ from ujax.core import schedules, validation
 Optimizer = Callable[[Any], optax.GradientTransformation] | None
 
 
-@struct.dataclass
-class Learner:
+class Learner(struct.PyTreeNode):
     """The fields that `step` needs, for a rule's ``State`` to inherit."""
 
     params: Any

@@ -76,7 +76,7 @@ class Mixed:
     """
 
     labelled: int = struct.field(pytree_node=False, default=50)
-    share: Array | float | None = None
+    share: Any = None
 
     def __call__(self, key: Array, data: Batch, batch_size: int) -> tuple[Array, Array]:
         rows = len(data.x)

@@ -20,6 +20,7 @@ from ujax.core import schedules, validation
 from ujax.core.batch import Batch, unpack
 from ujax.core.classes import classified
 from ujax.core.driver import History
+from ujax.core.loops import loop_options, train
 from ujax.generative import m2, vae
 from ujax.generative.likelihoods import Latents, readout
 
@@ -32,8 +33,7 @@ _SHARED = (
 )
 
 
-@struct.dataclass
-class State:
+class State(struct.PyTreeNode):
     m1: vae.State
     m2: m2.State
     frozen: bool = struct.field(pytree_node=False)  # Whether `update` leaves M1 as it is.
@@ -103,7 +103,7 @@ def sample(state: State, key: Array, n: int, y: Any = None) -> tuple[Array, Arra
     """``n`` new rows and their classes, which ``y`` fixes if given."""
     upper_key, lower_key = jax.random.split(validation.key(key))
     z, y = m2.sample(state.m2, upper_key, n, y)
-    return vae.decode(state.m1, z, lower_key), y
+    return vae.generate(state.m1, lower_key, z), y
 
 
 def fit(
@@ -129,29 +129,35 @@ def fit(
     """
     data, _ = classified(x, y, options.get("classes"))
     first, second = jax.random.split(validation.key(key))
+    _rehearse(first, data, m1, options)
     lower = _m1_options(data.x, m1, options)
     if not isinstance(m1, vae.State):
-        # A mistake in M2's options should not wait for M1 to finish.
-        jax.eval_shape(lambda: _fit_m2(second, np.zeros((len(data.x), 2)), data, options))
-        beside = None if checkpoint is None else f"{os.fspath(checkpoint)}.m1"
-        m1, _ = vae.fit(first, data, **{"checkpoint": beside} | lower)
+        lower.setdefault("checkpoint", checkpoint and f"{os.fspath(checkpoint)}.m1")
+        m1, _ = vae.fit(first, data, **lower)
     if monitor is not None:
         options["monitor"] = jax.tree_util.Partial(_watch, schedules.as_pytree(monitor), m1)
+    if options.get("objective") != "paper":
+        options.setdefault("learning_rate", 1e-2)
     # M1 is frozen from here on, so its posteriors are computed once.
-    upper, history = _fit_m2(
-        second, _latents(m1, data.x), data, options | {"checkpoint": checkpoint}
-    )
+    rows = _latents(m1, data.x)
+    options |= {"likelihood": Latents(_live(rows)), "checkpoint": checkpoint}
+    upper, history = m2.fit(second, Batch(rows, data.y, data.weight), data.y, **options)
     return State(m1, upper, frozen=True), history
 
 
-def _fit_m2(
-    key: Array, rows: Any, data: Batch, options: dict[str, Any]
-) -> tuple[m2.State, History]:
-    defaults: dict[str, Any] = (
-        {} if options.get("objective") == "paper" else {"learning_rate": 1e-2}
-    )
-    batch = data.replace(x=rows)
-    return m2.fit(key, batch, data.y, likelihood=Latents(_live(rows)), **defaults | options)
+def _rehearse(key: Array, data: Batch, m1: M1, options: dict[str, Any]) -> None:
+    """Trace `init`, so that a mistake in M2's options need not wait for M1 to finish."""
+
+    def for_init(options: Mapping[str, Any], fit: Callable[..., Any]) -> dict[str, Any]:
+        options = dict(options)
+        for loop in (fit, train):
+            loop_options(options, loop)
+        return options
+
+    if isinstance(m1, Mapping | None):
+        lower, upper = for_init(m1 or {}, vae.fit), for_init(options, m2.fit)
+        upper["objective"] = options.get("objective", "consistency")
+        jax.eval_shape(lambda: init(key, data, data.y, m1=lower, **upper))
 
 
 def _m1_options(x: Array, m1: M1, options: dict[str, Any]) -> dict[str, Any]:

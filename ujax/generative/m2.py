@@ -13,9 +13,8 @@ That is ``objective="paper"``, with ``alpha`` and ``beta``. The default objectiv
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -43,6 +42,7 @@ from ujax.generative.likelihoods import (
     normal,
     readout,
 )
+from ujax.networks import Network
 from ujax.numerics.sums import divide
 
 Objective = Literal["consistency", "paper"]
@@ -59,7 +59,6 @@ class Hyper:
     weight_decay: Array
 
 
-@struct.dataclass
 class State(gradient.Learner):
     prior: Array  # p(y).
     likelihood: Likelihood
@@ -67,9 +66,9 @@ class State(gradient.Learner):
     latent: int = struct.field(pytree_node=False)
     objective: Objective = struct.field(pytree_node=False)
     summed: int = struct.field(pytree_node=False)
-    classifier: nn.Module = struct.field(pytree_node=False)
-    encoder: nn.Module = struct.field(pytree_node=False)
-    decoder: nn.Module = struct.field(pytree_node=False)
+    classifier: Network = struct.field(pytree_node=False)
+    encoder: Network = struct.field(pytree_node=False)
+    decoder: Network = struct.field(pytree_node=False)
 
     @property
     def features(self) -> int:
@@ -80,8 +79,7 @@ class State(gradient.Learner):
         return self.prior.shape[-1]
 
 
-@struct.dataclass
-class Info:
+class Info(NamedTuple):
     loss: Array
     bound: Array  # The mean of L and U.
     cross_entropy: Array
@@ -107,9 +105,9 @@ def init(
     prior_rate: ArrayLike = 0.002,
     summed: int | None = None,
     weight_decay: ArrayLike | None = None,
-    classifier: nn.Module | None = None,
-    encoder: nn.Module | None = None,
-    decoder: nn.Module | None = None,
+    classifier: Network = None,
+    encoder: Network = None,
+    decoder: Network = None,
     optimizer: gradient.Optimizer = None,
 ) -> State:
     """An untrained model. Arguments that aren't listed here are as in `vae.init`.

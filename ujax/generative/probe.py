@@ -7,9 +7,8 @@ classes, and float ones are regressed.
 """
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -26,6 +25,7 @@ from ujax.core.loops import loop_options, train
 from ujax.core.schedules import Schedule
 from ujax.generative import labels, vae
 from ujax.generative.likelihoods import Columns, broadcasting, normal, readout
+from ujax.networks import Network
 from ujax.numerics.sums import divide
 
 Latents = Literal["samples", "means"]
@@ -37,7 +37,6 @@ class Hyper:
     weight_decay: Array
 
 
-@struct.dataclass
 class State(gradient.Learner):
     frozen: Any  # The encoder's variables, unless they are in `params` to be fine-tuned.
     likelihood: Columns
@@ -46,16 +45,15 @@ class State(gradient.Learner):
     mean: Array | None  # For regression: what standardises the targets.
     std: Array | None
     latents: Latents = struct.field(pytree_node=False)
-    encoder: nn.Module = struct.field(pytree_node=False)
-    head: nn.Module = struct.field(pytree_node=False)
+    encoder: Network = struct.field(pytree_node=False)
+    head: Network = struct.field(pytree_node=False)
 
     @property
     def features(self) -> int:
         return self.likelihood.width
 
 
-@struct.dataclass
-class Info:
+class Info(NamedTuple):
     loss: Array
 
 
@@ -71,7 +69,7 @@ def init(
     hidden: int | Sequence[int] = 128,
     learning_rate: Schedule = 1e-3,
     weight_decay: ArrayLike = 0.01,
-    head: nn.Module | None = None,
+    head: Network = None,
     optimizer: gradient.Optimizer = None,
 ) -> State:
     """An untrained head on the encoder of ``m1``.
@@ -156,7 +154,7 @@ def update(state: State, batch: Batch) -> tuple[State, Info]:
 def predict(state: State, x: Array) -> Array:
     """Each row's class, or its targets."""
     outputs = _outputs(state, x)
-    if state.mean is None:
+    if state.mean is None or state.std is None:
         return outputs.argmax(-1)
     return outputs.reshape(len(x), *state.mean.shape) * state.std + state.mean
 

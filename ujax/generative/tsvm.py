@@ -10,7 +10,7 @@ at the labels' mean t, so that each class keeps its share of the unlabelled rows
 """
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -39,7 +39,6 @@ class Hyper:
     weight_decay: Array
 
 
-@struct.dataclass
 class State(gradient.Learner):
     """``params`` is w, with a column a class."""
 
@@ -55,8 +54,7 @@ class State(gradient.Learner):
         return self.landmarks.shape[-1]
 
 
-@struct.dataclass
-class Info:
+class Info(NamedTuple):
     loss: Array
     hinge: Array
 

@@ -8,9 +8,8 @@ z has ``latent`` dimensions. With β (``beta``) at 1 the loss is minus the ELBO.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -28,6 +27,7 @@ from ujax.core.readouts import rowwise
 from ujax.core.schedules import Schedule
 from ujax.generative import columns
 from ujax.generative.likelihoods import Columns, broadcasting, normal, readout
+from ujax.networks import Network
 from ujax.numerics.sums import divide
 
 LIVE_SPREAD = 0.1
@@ -40,23 +40,21 @@ class Hyper:
     weight_decay: Array
 
 
-@struct.dataclass
 class State(gradient.Learner):
     """``params`` holds Flax variables under "encoder" and "decoder"."""
 
     likelihood: Columns
     key: Array
     latent: int = struct.field(pytree_node=False)
-    encoder: nn.Module = struct.field(pytree_node=False)
-    decoder: nn.Module = struct.field(pytree_node=False)
+    encoder: Network = struct.field(pytree_node=False)
+    decoder: Network = struct.field(pytree_node=False)
 
     @property
     def features(self) -> int:
         return self.likelihood.width
 
 
-@struct.dataclass
-class Info:
+class Info(NamedTuple):
     """Means over the batch, in nats. ``loss`` is β ``kl`` - ``reconstruction``."""
 
     loss: Array
@@ -74,8 +72,8 @@ def init(
     learning_rate: Schedule = 1e-3,
     beta: Schedule = 1.0,
     weight_decay: ArrayLike = 0.04,
-    encoder: nn.Module | None = None,
-    decoder: nn.Module | None = None,
+    encoder: Network = None,
+    decoder: Network = None,
     optimizer: gradient.Optimizer = None,
 ) -> State:
     """An untrained model.
@@ -186,18 +184,23 @@ def encode(state: State, x: Any, key: Array | None = None) -> Array:
 
 @rowwise(width="latent")
 @broadcasting()
-def decode(state: State, z: Array, key: Array | None = None) -> Array:
-    """The mean of p(x | z) in the data's units (a warped column's median) or, by key, a draw."""
-    p = p_x(state, z)
-    values = p.mean if key is None else p.sample(validation.key(key))
-    return state.likelihood.restore(values.astype(state.dtype))
+def decode(state: State, z: Array) -> Array:
+    """The mean of p(x | z) in the data's units, or for a warped column its median."""
+    return state.likelihood.restore(p_x(state, z).mean)
+
+
+@jax.jit
+@broadcasting()
+def generate(state: State, key: Array, z: Array) -> Array:
+    """A draw from p(x | z) for each row of ``z``, in the data's units."""
+    return state.likelihood.restore(p_x(state, z).sample(key).astype(state.dtype))
 
 
 def sample(state: State, key: Array, n: int) -> Array:
     """``n`` new rows. For smooth pictures, `decode` draws of z instead."""
     z_key, x_key = jax.random.split(validation.key(key))
     z = jax.random.normal(z_key, (validation.size("n", n), state.latent), state.dtype)
-    return decode(state, z, x_key)
+    return generate(state, x_key, z)
 
 
 def live(state: State, x: Any, threshold: float = LIVE_SPREAD) -> Array:
@@ -219,7 +222,7 @@ def log_prob(state: State, x: Any, key: Array | None = None, samples: int = 100)
 
 
 @readout
-def _importance_weighted(state: State, x: Array, key: Array, samples: Array) -> Array:
+def _importance_weighted(state: State, x: Array, key: Array, samples: int) -> Array:
     data_key, z_key = jax.random.split(key)
     values = state.likelihood.draw(data_key, x)
     q = q_z(state, values)
