@@ -1,10 +1,10 @@
 import jax
 import numpy as np
 import pytest
-from contract import contract
 from sklearn.datasets import load_digits
 
 import ujax
+from contract import contract
 from ujax import lvq
 
 VARIANTS = ["lvq1", "olvq1", "lvq2", "lvq2.1", "lvq3", "glvq"]
@@ -138,6 +138,7 @@ def test_traced_labels_need_classes(blobs, key):
     x, y = blobs[0], np.unique(blobs[1], return_inverse=True)[1]
     state = jax.jit(lambda y: lvq.fit(key, x, y, classes=3)[0])(y)
     np.testing.assert_array_equal(lvq.predict(state, x), y)
+    assert jax.eval_shape(lambda key: lvq.init(key, x, y), key).labels.shape == (12,)
     with pytest.raises(ValueError, match="classes="):
         jax.jit(lambda y: lvq.init(key, x, y))(y)
 

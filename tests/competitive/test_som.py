@@ -1,11 +1,11 @@
 import jax
 import numpy as np
 import pytest
-from contract import contract
 from minisom import MiniSom
 from sklearn.datasets import load_digits
 
 import ujax
+from contract import contract
 from ujax import som
 
 TestOnline = contract(som, grid=(3, 4), sweep={"learning_rate": [0.1, 0.3], "sigma": [0.5, 2.0]})
@@ -125,7 +125,7 @@ def test_the_pca_start_spans_the_main_axes(key, rng):
 def test_schedules_resume_where_they_stopped(key, square):
     start = som.init(key, square, (4, 4), sigma=(2.0, 0.5), steps=201)
     half, _ = som.update_by_row(start, square[:100])
-    assert half.sigma == pytest.approx(1.0)
+    assert half.sigma == pytest.approx(0.8)
     resumed, whole = (
         som.update_by_row(half, square[100:200]),
         som.update_by_row(start, square[:200]),

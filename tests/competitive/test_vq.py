@@ -1,10 +1,10 @@
 import jax
 import numpy as np
 import pytest
-from contract import contract
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits
 
+from contract import contract
 from ujax import vq
 
 

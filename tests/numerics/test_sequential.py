@@ -11,7 +11,7 @@ def test_the_winner_is_that_of_float64(features, units, rng):
     x = (500 + rng.normal(size=(50, features))).astype(np.float32)
     x[:, 1::3] = np.nan
     index, distance = jax.jit(
-        jax.vmap(lambda row: sequential.smallest(sequential.squared_distances(w, row)))
+        jax.vmap(lambda row: sequential.smallest(sequential.squared_distances(w, row, True)))
     )(x)
     exact = np.nansum((x[:, :, None].astype(float) - w) ** 2, axis=1)
     np.testing.assert_allclose(exact[np.arange(50), index], exact.min(1), rtol=1e-5)

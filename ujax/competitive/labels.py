@@ -19,7 +19,8 @@ def checked(y: Any, rows: int) -> Any:
         y = np.where(np.isnan(y), -1, y.astype(float))
         for row in np.flatnonzero((y < -1) | (y >= 2**31) | (y != np.floor(y)))[:1]:
             raise ValueError(
-                f"y holds {y[row]:g} at row {row}. Classes are integers from 0, and -1 is unlabelled."
+                f"y holds {y[row]:g} at row {row}. "
+                "Classes are integers from 0, and -1 is unlabelled."
             )
         if y.max() < 0:
             raise ValueError("y labels no row. Give some a class of 0 or more.")

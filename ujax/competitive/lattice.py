@@ -158,4 +158,4 @@ def _profile(squared_distance: Array, sigma: ArrayLike, kind: Neighborhood) -> A
     if kind == "bubble":
         # The allowance keeps a ring of units inside when σ is its radius, to rounding.
         return (squared_distance <= variance * (1 + 1e-5)).astype(squared_distance.dtype)
-    return jnp.exp(squared_distance * (-0.5 / jnp.maximum(variance, 1e-6)))
+    return jnp.exp(-0.5 * squared_distance / jnp.maximum(variance, 1e-6))

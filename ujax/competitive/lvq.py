@@ -12,9 +12,9 @@ sets h:
     lvq3    As lvq2.1, and ε = ``epsilon`` for both if both are right, in the window or not.
     glvq    ± 8 f (1 - f) d∓ / (d₊ + d₋) for the nearest right (+) and wrong (-) prototypes.
 
-The window is Kohonen's, on distances and not their squares: |x - w₁| / |x - w₂| > (1 - ω) / (1 + ω),
-with ω = ``window``. In GLVQ d is a squared distance, and f = sigmoid(β μ) with β = ``steepness`` and
-μ = (d₊ - d₋) / (d₊ + d₋). That is gradient descent on f, scaled so that h is ±1 on a class border.
+The window is Kohonen's, on distances and not squares: |x - w₁| / |x - w₂| > (1 - ω) / (1 + ω), with
+ω = ``window``. In GLVQ d is a squared distance, and f = sigmoid(β μ) with β = ``steepness`` and
+μ = (d₊ - d₋) / (d₊ + d₋). That is gradient descent on f, scaled so that h is ±1 on a border.
 
 Kohonen (1990), "The self-organizing map"; Sato and Yamada (1996), "Generalized learning vector
 quantization".
@@ -265,11 +265,13 @@ def _dataset(x: Any, y: Any) -> Batch:
     if y is None:
         raise ValueError("y is missing. Pass each row's class.")
     y = labels.checked(y, len(validation.table(data.x)))
-    data = validation.dataset(data, y)
+    with jax.ensure_compile_time_eval():  # Labels that a jitted caller closes over stay known.
+        data = validation.dataset(data, y)
     if isinstance(data.y, jax.core.Tracer) or np.asarray(data.y).min() >= 0:
         return data
     known = np.flatnonzero(np.asarray(data.y) >= 0)
-    return jax.tree.map(lambda part: part[known], data)
+    with jax.ensure_compile_time_eval():
+        return jax.tree.map(lambda part: part[known], data)
 
 
 def _unpack(state: State, batch: Batch) -> tuple[Array, Array, Array]:

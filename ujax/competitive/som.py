@@ -24,18 +24,16 @@ from ujax.competitive import lattice as lattices
 from ujax.competitive import seeding, som_start, som_sums, units
 from ujax.competitive.lattice import Lattice, Layout, Neighborhood
 from ujax.competitive.parts import sum_sample
-from ujax.competitive.som_readouts import (
-    component_planes,
-    encode,
-    hits,
-    impute,
-    predict,
-    quantization_error,
-    topographic_error,
-    u_matrix,
-    unit_errors,
-    unit_labels,
-)
+from ujax.competitive.som_readouts import component_planes as component_planes
+from ujax.competitive.som_readouts import encode as encode
+from ujax.competitive.som_readouts import hits as hits
+from ujax.competitive.som_readouts import impute as impute
+from ujax.competitive.som_readouts import predict as predict
+from ujax.competitive.som_readouts import quantization_error as quantization_error
+from ujax.competitive.som_readouts import topographic_error as topographic_error
+from ujax.competitive.som_readouts import u_matrix as u_matrix
+from ujax.competitive.som_readouts import unit_errors as unit_errors
+from ujax.competitive.som_readouts import unit_labels as unit_labels
 from ujax.competitive.som_sums import Statistics
 from ujax.core import schedules, validation
 from ujax.core.batch import Batch, batch_update, unpack
@@ -45,14 +43,8 @@ from ujax.core.schedules import Decay, Schedule
 from ujax.numerics import sequential
 from ujax.numerics.sums import compensated_add, divide
 
-__all__ = [
-    *("Hyper", "Info", "State", "apply", "delta", "fit", "init", "neighborhood", "statistics"),
-    *("update", "update_by_row", "component_planes", "encode", "hits", "impute", "predict"),
-    *("quantization_error", "topographic_error", "u_matrix", "unit_errors", "unit_labels"),
-]
-
 _STARTS = {"pca": som_start.pca, "sample": som_start.sample}
-_ONLINE_RATE = 0.5, 0.01
+_ONLINE_RATE = 0.5, 0.0
 _BATCH_MAP_STEPS = 24
 _ROWS_A_CELL = 4  # A sampled step reads this many rows for each σ x σ of the lattice.
 _LEAST_SAMPLE, _MOST_PARTS = 512, 16
@@ -119,7 +111,7 @@ def init(
             under 8.
         learning_rate: η, given likewise. None makes `update` the batch map's step.
         steps: How many updates a pair takes to get from first to last: by default 1000, or 24 for
-            the batch map.
+            the batch map. η falls linearly, and σ as 1/t or, in the batch map, exponentially.
         start: "pca", "sample" (rows), or an array, units x features.
         memory: The weight that the batch map keeps on past batches, from 0 to 1.
         code: What `encode` gives: "one_hot", "soft" or "prototype".
@@ -144,15 +136,16 @@ def init(
         side = max(sheet.rows, sheet.columns)
         sigma = side / (4 if neighborhood == "gaussian" else 2), min(1, side / 8)
 
-    def schedule(name: str, value: Schedule) -> Schedule:
+    def schedule(name: str, value: Schedule, shape: schedules.Shape) -> Schedule:
         if isinstance(value, tuple) and len(value) == 2:
             first, last = (validation.number(name, end) for end in value)
-            value = schedules.decay(first, last, max(validation.size("steps", steps) - 1, 1))
+            span = max(validation.size("steps", steps) - 1, 1)
+            value = schedules.decay(first, last, span, shape=shape)
         return schedules.cast(name, value, dtype)
 
     hyper = Hyper(
-        learning_rate=schedule("learning_rate", learning_rate) if online else None,
-        sigma=schedule("sigma", sigma),
+        learning_rate=schedule("learning_rate", learning_rate, "linear") if online else None,
+        sigma=schedule("sigma", sigma, "inverse" if online else "exponential"),
         memory=validation.number("memory", memory, dtype, high=1),
         softness=validation.number("softness", softness, dtype, positive=True),
     )
@@ -201,9 +194,12 @@ def apply(state: State, stats: Statistics) -> tuple[State, Info]:
 update = batch_update(statistics, apply)
 
 
-@jax.jit
-def update_by_row(state: State, batch: Any) -> tuple[State, Info]:
-    """An online `update` for each row in turn, many times faster than a loop over it."""
+@partial(jax.jit, static_argnames="missing")
+def update_by_row(state: State, batch: Any, missing: bool = True) -> tuple[State, Info]:
+    """An online `update` for each row in turn, many times faster than a loop over it.
+
+    ``missing=False`` promises that no cell is NaN, which saves a little more.
+    """
     if state.hyper.learning_rate is None:
         raise ValueError("learning_rate is None, so this is a batch map. Use som.update.")
     x, _, weight = unpack(batch, state.features, state.dtype)
@@ -215,9 +211,9 @@ def update_by_row(state: State, batch: Any) -> tuple[State, Info]:
 
     def learn(w: Array, row: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         x, rate, sigma = row
-        winner, distance = sequential.smallest(sequential.squared_distances(w, x))
+        winner, distance = sequential.smallest(sequential.squared_distances(w, x, missing))
         f = lattices.neighborhood(state.lattice, winner, sigma, state.neighborhood)
-        return w + jnp.minimum(rate * f, 1)[None] * sequential.differences(w, x), distance
+        return w + jnp.minimum(rate * f, 1)[None] * sequential.differences(w, x, missing), distance
 
     w, distance = lax.scan(learn, state.prototypes.T, (x, rate * weight, sigma))
     info = _info(state, w.T - state.prototypes, divide(jnp.sum(weight * distance), weight.sum()))
@@ -268,8 +264,13 @@ def fit(
     epochs = epochs or max(2, math.ceil(100 * cells / rows), math.ceil(500 / steps))
     rate = _ONLINE_RATE if learning_rate is None else learning_rate
     state = init(key, data, grid, learning_rate=rate, steps=epochs * steps, **options)
-    step, size = (update_by_row, sequential.block(rows)) if size == 1 else (update, size)
+    by_row = update_by_row if som_sums.has_missing(data.x) else _update_by_complete_row
+    step, size = (by_row, sequential.block(rows)) if size == 1 else (update, size)
     return train(step, state, data, key=key, epochs=epochs, batch_size=size, **loop)
+
+
+def _update_by_complete_row(state: State, batch: Batch) -> tuple[State, Info]:
+    return update_by_row(state, batch, missing=False)
 
 
 @struct.dataclass
@@ -288,7 +289,7 @@ class _FullStep:
             width = state.sigma if state.neighborhood == "gaussian" else state.sigma / 2
             cell = width if min(sheet.rows, sheet.columns) == 1 else width**2
             rows = jnp.where(_settled(state), len(x), _ROWS_A_CELL * sheet.units / cell)
-            won = sum_sample(by_winner, x, weight, parts=parts, rows=rows, salt=state.step)
+            won = sum_sample(by_winner, x, weight, parts=parts, rows=rows, step=state.step)
         else:
             won = by_winner(x, weight)
         return apply(state, som_sums.spread(won, w, sheet, state.sigma, state.neighborhood))

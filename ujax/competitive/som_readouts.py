@@ -16,7 +16,8 @@ from jax import Array
 from ujax.competitive import labels, units
 from ujax.competitive.som_sums import has_missing
 from ujax.core.readouts import rowwise, total
-from ujax.numerics.nearest import nearest, squared_distance
+from ujax.numerics.contest import squared_distance
+from ujax.numerics.nearest import nearest
 from ujax.numerics.sums import divide, unit_sums
 
 if TYPE_CHECKING:

@@ -15,10 +15,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jax import Array, lax
+from jax import Array
 
 from ujax.competitive import bitstream, kmeans, seeding, vq_training, wta
-from ujax.competitive.vq_training import join, split
+from ujax.competitive.vq_training import each_subspace, join, split
 from ujax.core import schedules, validation
 from ujax.core.batch import Batch, unpack
 from ujax.core.driver import History
@@ -106,9 +106,9 @@ def init(
 def update(state: State, batch: Any) -> tuple[State, Info]:
     """One step of the rule in each subspace."""
     x, _, weight = unpack(batch, state.features, state.dtype)
-    codebooks, infos = lax.map(
-        lambda part: _RULES[state.rule].update(part[0], Batch(part[1], None, weight)),
-        (state.codebooks, split(x, state.subspaces)),
+    step = _RULES[state.rule].update
+    codebooks, infos = each_subspace(
+        lambda columns, codebook: step(codebook, Batch(columns, None, weight)), x, state.codebooks
     )
     return state.replace(codebooks=codebooks), Info(infos.loss.sum())
 
@@ -116,8 +116,7 @@ def update(state: State, batch: Any) -> tuple[State, Info]:
 @rowwise()
 def compress(state: State, x: Any) -> Array:
     """Each row's code in each subspace, rows x subspaces, in the smallest unsigned integer type."""
-    codebooks = split(x, state.subspaces), state.codebooks.prototypes
-    indices = lax.map(lambda part: nearest(*part).index, codebooks)
+    indices = each_subspace(lambda *pair: nearest(*pair).index, x, state.codebooks.prototypes)
     return indices.T.astype(np.min_scalar_type(state.k - 1))
 
 
@@ -162,7 +161,7 @@ def revive(state: State, x: Any) -> State:
     Codes stay unused only in a subspace with fewer than k distinct rows.
     """
     rows = validation.dataset(x, dtype=state.dtype).x
-    return _revive(state, rows)[0]
+    return _revive(state, rows, np.ones(state.subspaces, bool))[0]
 
 
 def fit(
@@ -171,7 +170,7 @@ def fit(
     """Train a codec on at most 256 rows a code, and `revive` its dead codes.
 
     The other options are those of `init`, and of `ujax.converge` for "kmeans" or `ujax.train` for
-    "wta". k-means takes ``max_steps=16``, of which all but the last quarter read a sample.
+    "wta". All but the last of the k-means steps read a sample, for about five passes in all.
     """
     key, k = validation.key(key), validation.size("k", k)
     data = vq_training.thinned(key, validation.dataset(x, weight=weight), k)
@@ -187,12 +186,16 @@ def fit(
             **{"learning_rate": schedules.decay(0.3, 0.01, steps)} | options,
         )
         state, history = train(update, revive(state, data), data, key=key, **loop)
+        suspect = np.ones(state.subspaces, bool)
     else:
-        loop = {"max_steps": 16, "tol": 0.0} | loop_options(options, converge)
+        steps = max(17, 4 * vq_training.parts(len(data.x), k) - 3)
+        loop = {"max_steps": steps, "tol": 0.0} | loop_options(options, converge)
         state = init(key, data, k, rule=rule, **{"memory": 0.0} | options)
         step = vq_training.Lloyd(validation.number("max_steps", loop["max_steps"], "int32", low=1))
         state, history = converge(step, state, data, **loop)
-    state, spare = _revive(state, data.x)
+        # A mean loses all its rows only if they are few, so spare large data another pass.
+        suspect = (np.asarray(history.empty)[-1] > 0) | (len(data.x) < 32 * k)
+    state, spare = _revive(state, data.x, suspect)
     if spare:
         warnings.warn(
             f"x has fewer than k = {k} distinct rows. Lower k to save bits.", stacklevel=2
@@ -200,15 +203,15 @@ def fit(
     return state, history
 
 
-def _revive(state: State, x: Array) -> tuple[State, bool]:
-    """The revived state, and whether every subspace still has codes to spare."""
-    while True:  # Each round lowers the distortion, so this ends.
-        winners = np.asarray(compress(state, x)).T
-        dead = np.array([np.bincount(winner, minlength=state.k) == 0 for winner in winners])
-        moved = vq_training.revived(state.codebooks.prototypes, x, winners, dead)
-        if moved is None:
-            return state, bool(dead.any(axis=1).all())
-        state = state.replace(codebooks=state.codebooks.replace(prototypes=moved))
+def _revive(state: State, x: Array, suspect: np.ndarray) -> tuple[State, bool]:
+    """The ``suspect`` subspaces revived, and whether every subspace has codes to spare."""
+    codes, spare = np.array(state.codebooks.prototypes), np.zeros(state.subspaces, bool)
+    columns = np.array_split(np.asarray(x), state.subspaces, axis=1)
+    for i in np.flatnonzero(suspect):
+        rows = np.pad(columns[i], ((0, 0), (0, codes.shape[2] - columns[i].shape[1])))
+        codes[i], spare[i] = vq_training.revived(codes[i], rows)
+    codebooks = state.codebooks.replace(prototypes=jax.device_put(codes))
+    return state.replace(codebooks=codebooks), bool(spare.all())
 
 
 def _checked(state: State, indices: Any) -> Any:

@@ -1,5 +1,6 @@
 """How a codec's many codebooks are cut, started and trained quickly."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from ujax.competitive import kmeans, seeding
 from ujax.competitive.parts import sum_sample
 from ujax.core import sampling
 from ujax.core.batch import Batch, unpack
+from ujax.numerics import noise
 from ujax.numerics.nearest import nearest
 
 _ROWS_A_CODE = 256
@@ -20,14 +22,29 @@ _SEED_ROWS_A_CODE = 16
 _SEED_ROUNDS = 8
 
 
+def each_subspace(function: Callable[[Array, Any], Any], x: Array, items: Any) -> Any:
+    """``function(columns, item)`` for each subspace, where ``items`` are stacked by subspace.
+
+    When the subspaces do not divide the columns, the last few end in a column of zeros.
+    """
+    subspaces = len(jax.tree.leaves(items)[0])
+    width = -(-x.shape[1] // subspaces)
+    wide = x.shape[1] - subspaces * (width - 1)
+    x = x if wide == subspaces else jnp.pad(x, ((0, 0), (0, 1)))
+
+    def call(i: Array, item: Any) -> Any:
+        columns = lax.dynamic_slice_in_dim(x, i * (width - 1) + jnp.minimum(i, wide), width, 1)
+        if wide < subspaces:
+            columns = jnp.where((i < wide) | (jnp.arange(width)[None] < width - 1), columns, 0)
+        return function(columns, item)
+
+    return lax.map(lambda pair: call(*pair), (jnp.arange(subspaces), items))
+
+
 @partial(jax.jit, static_argnames="subspaces")
 def split(x: Array, subspaces: int) -> Array:
-    """Rows as subspaces x rows x width. The narrower subspaces end in a column of zeros."""
-    width = -(-x.shape[1] // subspaces)
-    narrow = subspaces * width - x.shape[1]
-    full, rest = jnp.split(x, [(subspaces - narrow) * width], axis=1)
-    rest = jnp.pad(rest.reshape(len(x), narrow, width - 1), ((0, 0), (0, 0), (0, 1)))
-    return jnp.concatenate([full.reshape(len(x), -1, width), rest], axis=1).swapaxes(0, 1)
+    """Rows as subspaces x rows x width."""
+    return each_subspace(lambda columns, _: columns, x, jnp.arange(subspaces))
 
 
 def join(parts: Array, features: int) -> Array:
@@ -56,10 +73,10 @@ def seed(key: Array, data: Batch, k: int, subspaces: int) -> Array:
     """k-means++ in a few rounds of many codes each, since k rounds would outlast the training."""
     x = _draw(key, data, min(len(data.x), max(_SEED_ROWS_A_CODE * k, 1024)))
     rounds = min(k, _SEED_ROUNDS)
-    keys, at_once = jax.random.split(key, rounds), -(-k // rounds)
-    strata = (jnp.arange(at_once)[None] + jax.random.uniform(keys[0], (rounds, 1))) / at_once
+    at_once = -(-k // rounds)
+    strata = (jnp.arange(at_once)[None] + noise.uniform((rounds, 1), noise.seed(key))) / at_once
 
-    def of_subspace(x: Array) -> Array:
+    def of_subspace(x: Array, _: Array) -> Array:
         def add_round(closest: Array, strata: Array) -> tuple[Array, Array]:
             running = jnp.cumsum(jnp.where(jnp.isinf(closest), 1, closest))
             codes = x[jnp.sum(running[None, :-1] <= strata[:, None] * running[-1], axis=1)]
@@ -68,20 +85,26 @@ def seed(key: Array, data: Batch, k: int, subspaces: int) -> Array:
         codes = lax.scan(add_round, jnp.full(len(x), jnp.inf, x.dtype), strata)[1]
         return codes.reshape(-1, x.shape[1])[:k]
 
-    return lax.map(of_subspace, split(x, subspaces))
+    return each_subspace(of_subspace, x, jnp.arange(subspaces))
 
 
 class Progress(NamedTuple):
     loss: Array
     change: Array
+    empty: Array  # How many codes had no rows, in each subspace.
+
+
+def parts(rows: int, k: int) -> int:
+    """How many parts the rows make, if each is to give every code some ten of them."""
+    return min(max(rows // max(10 * k, 512), 1), 8)
 
 
 @struct.dataclass
 class Lloyd:
-    """A k-means step in each subspace, which gets as far in 7 passes as plain ones do in 25.
+    """A k-means step in each subspace, which gets as far in 5 passes as plain ones do in 25.
 
-    Early steps read a quarter of the rows, whose noise also shakes codes out of poor places. All
-    but the last overshoot the mean, since the next step would go on in the same direction.
+    All ``steps`` but the last read one part of the rows, whose noise shakes codes out of poor
+    places. Their stride falls from overshooting the mean to stopping short, which calms the noise.
     """
 
     steps: Array
@@ -90,39 +113,41 @@ class Lloyd:
         x, _, weight = unpack(data, state.features, state.dtype)
 
         def statistics(x: Array, weight: Array) -> Any:
-            return lax.map(
-                lambda part: kmeans.statistics(part[0], Batch(part[1], None, weight)),
-                (state.codebooks, split(x, state.subspaces)),
+            return each_subspace(
+                lambda columns, codebook: kmeans.statistics(codebook, Batch(columns, None, weight)),
+                x,
+                state.codebooks,
             )
 
-        early, last = 4 * (state.step + 1) <= 3 * self.steps, state.step + 1 >= self.steps
-        parts = min(max(len(x) // max(8 * state.k, 512), 1), 4)
+        early, count = state.step + 1 < self.steps, parts(len(x), state.k)
         rows = jnp.where(early, 1, len(x))
-        stats = sum_sample(statistics, x, weight, parts=parts, rows=rows, salt=state.step)
-        stride = jnp.select([last, early], [1.0, 1.3], 1.7).astype(x.dtype)
-        # A sample may miss a small cluster by chance, which must not cost it its code.
-        count = jnp.where(early & (stats.count == 0) & (state.step > 0), 1e-30, stats.count)
-        stats = stats._replace(count=count, deviation=stride * stats.deviation)
+        stats = sum_sample(statistics, x, weight, parts=count, rows=rows, step=state.step)
+        falling = 1.5 - state.step / self.steps * (1 if count > 1 else 0.5)
+        stride = jnp.where(early, falling, 1).astype(x.dtype)
+        stats = stats._replace(deviation=stride * stats.deviation)
+        if count > 1:
+            # A part may miss a small cluster by chance, which must not cost it its code.
+            spared = early & (state.step > 0) & (stats.count == 0)
+            stats = stats._replace(count=jnp.where(spared, 1e-30, stats.count))
         codebooks, infos = jax.vmap(kmeans.apply)(state.codebooks, stats)
         change = jnp.where(early, 1, infos.change.max())
-        return state.replace(codebooks=codebooks), Progress(infos.loss.sum(), change)
+        progress = Progress(infos.loss.sum(), change, infos.empty)
+        return state.replace(codebooks=codebooks), progress
 
 
-def revived(codebooks: Array, x: Array, winners: np.ndarray, dead: np.ndarray) -> Array | None:
-    """Dead codes put on the farthest row of each of the worst cells, or None if none can move."""
-    codes = np.array(codebooks)
-    edges = np.array_split(np.arange(x.shape[1]), len(codes))
-    moved = False
-    for part in np.flatnonzero(dead.any(axis=1)):
-        rows = np.asarray(x)[:, edges[part][0] : edges[part][-1] + 1]
-        own, winner = codes[part, :, : rows.shape[1]], winners[part]
-        error = np.sum((rows - own[winner]) ** 2, axis=1)
-        # XLA flushes tiny squares to 0, so a row this near its code could not be won from it.
+def revived(codes: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, bool]:
+    """One subspace's codes, the dead ones put on the farthest rows of the worst cells.
+
+    Also returns whether some are left over, for want of distinct rows.
+    """
+    codes = codes.copy()
+    while True:  # Each round lowers the distortion, so this ends.
+        winner, error = map(np.asarray, nearest(rows, codes)[:2])
+        dead = np.flatnonzero(np.bincount(winner, minlength=len(codes)) == 0)
+        # A code this near to another could not win a row from it.
         apart = np.flatnonzero(error > np.finfo(error.dtype).tiny * 1e4)
+        if len(dead) == 0 or len(apart) == 0:
+            return codes, len(dead) > 0
         order = apart[np.argsort(-error[apart])]
-        farthest = order[np.sort(np.unique(winner[order], return_index=True)[1])]
-        movers = np.flatnonzero(dead[part])[: len(farthest)]
-        codes[part, movers] = 0
-        own[movers] = rows[farthest[: len(movers)]]
-        moved |= len(movers) > 0
-    return jax.device_put(codes) if moved else None
+        farthest = order[np.sort(np.unique(winner[order], return_index=True)[1])][: len(dead)]
+        codes[dead[: len(farthest)]] = rows[farthest]

@@ -4,10 +4,14 @@ Such a step takes under a microsecond, so it is shaped round what XLA vectorises
 prototypes lie features x units, and the search is over integers.
 """
 
+from collections.abc import Callable
+from functools import reduce
+
 import jax.numpy as jnp
 from jax import Array, lax
 
-_MOST_UNROLLED = 64
+_MOST_TERMS = 64
+_RUNS = 16
 _WINDOW = 32
 _BLOCK = 1024
 
@@ -22,18 +26,30 @@ def steps(step: Array, weight: Array) -> Array:
     return step + jnp.cumulative_sum(weight > 0, dtype=step.dtype, include_initial=True)
 
 
-def differences(columns: Array, row: Array) -> Array:
-    """x - w, features x units, and 0 for the NaN cells of x."""
-    return _difference(row[:, None], columns)
+def differences(columns: Array, row: Array, missing: bool = False) -> Array:
+    """x - w, features x units. ``missing`` makes it 0 for the NaN cells of x."""
+    difference = row[:, None] - columns
+    return jnp.where(jnp.isnan(row[:, None]), 0, difference) if missing else difference
 
 
-def squared_distances(columns: Array, row: Array) -> Array:
-    """|x - w|² for every unit, without the NaN cells of x."""
-    if len(row) > _MOST_UNROLLED:
-        return jnp.sum(differences(columns, row) ** 2, axis=0)
-    # A written-out sum is one vector loop. A reduction is three times slower.
-    first, *others = (_difference(x, w) ** 2 for x, w in zip(row, columns, strict=True))
-    return sum(others, first)
+def squared_distances(columns: Array, row: Array, missing: bool = False) -> Array:
+    """|x - w|² for every unit."""
+
+    def squares(run: slice) -> Array:
+        return differences(columns[run], row[run], missing) ** 2
+
+    return _fold(squares, len(row))[0]
+
+
+def _fold(terms: Callable[[slice], Array], count: int) -> Array:
+    """The sum of ``count`` rows of terms, written out: a reduction is three times slower."""
+    if count <= _MOST_TERMS:
+        return reduce(jnp.add, (terms(slice(i, i + 1)) for i in range(count)))
+    run, spare = divmod(count, _RUNS)
+    folded = reduce(jnp.add, (terms(slice(i * run, (i + 1) * run)) for i in range(_RUNS)))
+    # The barrier keeps XLA from fusing both stages into one loop that is too long to vectorise.
+    total = _fold(lax.optimization_barrier(folded).__getitem__, run)
+    return total + terms(slice(-spare, None)).sum(0, keepdims=True) if spare else total
 
 
 def smallest(distances: Array) -> tuple[Array, Array]:
@@ -55,7 +71,3 @@ def smallest(distances: Array) -> tuple[Array, Array]:
     value, index = lax.reduce((keys & -_WINDOW, places), (top, top), lesser, [0])
     # An unsigned index needs no test for counting from the end.
     return index.astype(jnp.uint32), lax.bitcast_convert_type(value, distances.dtype)
-
-
-def _difference(x: Array, w: Array) -> Array:
-    return jnp.where(jnp.isnan(x), 0, x - w)
