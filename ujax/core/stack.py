@@ -1,0 +1,184 @@
+"""Join rules into layers, so that one rule's code is the next rule's input.
+
+    model = ujax.stack(sanger, som)
+    state = model.init(key, x, [{"k": 8}, {"grid": (10, 10)}])
+    state, history = ujax.train(model.update, state, x, key=key, epochs=10)
+
+A layer is anything with ``init(key, x, **options)``, ``update(state, batch)`` and, unless it is
+the top one, ``encode(state, x)``: a rule's module, your own rule or another stack.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array
+
+from ujax.core import driver, validation
+from ujax.core.batch import Batch, Update
+
+Options = Sequence[Mapping[str, Any]]
+
+
+@struct.dataclass
+class State:
+    layers: tuple[Any, ...]  # Each rule's own state, from the input up.
+    step: Array
+
+    @property
+    def features(self) -> int:
+        return self.layers[0].features
+
+    @property
+    def dtype(self) -> Any:
+        return self.layers[0].dtype
+
+    @property
+    def takes_missing(self) -> bool:
+        return self.layers[0].takes_missing
+
+
+class Info(NamedTuple):
+    loss: Array | None  # The top layer's, or NaN if any layer has diverged.
+    change: Array | None  # The largest of the layers', if they all report one.
+    layers: tuple[Any, ...]
+
+
+class Stack:
+    """Rules in layers, which together act as one rule. Make it with `stack`."""
+
+    def __init__(self, rules: tuple[Any, ...]):
+        self.rules = rules
+        self.update = _joined_update(
+            tuple(rule.update for rule in rules), tuple(rule.encode for rule in rules[:-1])
+        )
+
+    def init(self, key: Array, x: Any, layers: Options = (), *, y: Any = None) -> State:
+        """Start each layer on the code of the untrained layers below it.
+
+        ``layers`` holds a dict for each layer's ``init``. ``y`` goes to the layers that take it.
+        """
+        return self._build("init", key, x, layers, y)[0]
+
+    def fit(
+        self, key: Array, x: Any, layers: Options = (), *, y: Any = None
+    ) -> tuple[State, tuple[driver.History, ...]]:
+        """Train one layer after another with its own ``fit``, and return a history for each."""
+        return self._build("fit", key, x, layers, y)
+
+    def encode(self, state: State, x: Any) -> Array:
+        """The top layer's code."""
+        return self.rules[-1].encode(state.layers[-1], self.inputs(state, x)[-1])
+
+    def predict(self, state: State, x: Any) -> Array:
+        """The top layer's prediction."""
+        return self.rules[-1].predict(state.layers[-1], self.inputs(state, x)[-1])
+
+    def predict_layers(self, state: State, x: Any) -> tuple[Array | None, ...]:
+        """Each layer's prediction, or None if it makes none: a hierarchy's labels, finest first."""
+        return tuple(
+            rule.predict(layer, rows) if hasattr(rule, "predict") else None
+            for rule, layer, rows in zip(
+                self.rules, state.layers, self.inputs(state, x), strict=True
+            )
+        )
+
+    def inputs(self, state: State, x: Any) -> tuple[Any, ...]:
+        """What each layer sees, for use with that layer's own read-outs."""
+        _check_depth(state, len(self.rules))
+        seen = [x]
+        for rule, layer in zip(self.rules[:-1], state.layers, strict=False):
+            seen.append(rule.encode(layer, seen[-1]))
+        return tuple(seen)
+
+    def _build(
+        self, method: str, key: Array, x: Any, options: Options, y: Any
+    ) -> tuple[State, tuple[Any, ...]]:
+        depth = len(self.rules)
+        is_list = isinstance(options, Sequence) and len(options) <= depth
+        if not (is_list and all(isinstance(given, Mapping) for given in options)):
+            raise ValueError(
+                f"layers must be a list with a dict of options for each of the {depth} rules: "
+                f'{method}(key, x, [{{"k": 8}}, {{"grid": (10, 10)}}]).'
+            )
+        data = x if isinstance(x, Batch) else Batch(x)
+        x, y, weight = data.x, data.y if y is None else y, data.weight
+        if weight is not None:
+            data = validation.dataset(x, y, weight, missing=True)
+            x, y, weight = _without_padding(data), data.y, data.weight
+        layers: list[Any] = []
+        histories = []
+        for i, (rule, given) in enumerate(zip(self.rules, [*options, *[{}] * depth], strict=False)):
+            if layers:
+                x = self.rules[i - 1].encode(layers[-1], x)
+            start = getattr(rule, method)
+            targets = {"y": y} if "y" in inspect.signature(start).parameters else {}
+            rows = x if weight is None else Batch(x, weight=weight)
+            made = start(jax.random.fold_in(validation.key(key), i), rows, **targets | dict(given))
+            layer, history = made if method == "fit" else (made, None)
+            layers.append(layer)
+            histories.append(history)
+        return State(tuple(layers), jax.device_put(np.int32(0))), tuple(histories)
+
+
+def stack(*rules: Any) -> Stack:
+    """The rules as layers, from the input up."""
+    if not rules:
+        raise ValueError("stack needs at least one rule, as in ujax.stack(sanger, som).")
+    for i, rule in enumerate(rules):
+        for name in ("init", "update", "encode")[: 2 if i == len(rules) - 1 else 3]:
+            if not callable(getattr(rule, name, None)):
+                raise ValueError(
+                    f"Layer {i} of the stack has no {name} function. "
+                    "Pass rules' modules, not their states: ujax.stack(sanger, som)."
+                )
+    return Stack(rules)
+
+
+@functools.lru_cache  # Stacking the same rules again must not compile again.
+def _joined_update(updates: tuple[Update, ...], encoders: tuple[Callable[..., Any], ...]) -> Any:
+    @jax.jit
+    def update(state: State, batch: Any) -> tuple[State, Info]:
+        """Each layer takes its step, then hands its new code of the batch to the next."""
+        _check_depth(state, len(updates))
+        layers, infos = list(state.layers), []
+        for i, step in enumerate(updates):
+            if i and isinstance(batch, Batch):
+                batch = batch.replace(x=encoders[i - 1](layers[i - 1], _without_padding(batch)))
+            elif i:
+                batch = encoders[i - 1](layers[i - 1], batch)
+            layers[i], info = step(layers[i], batch)
+            infos.append(info)
+        return State(tuple(layers), state.step + 1), _summary(tuple(infos))
+
+    return update
+
+
+def _summary(infos: tuple[Any, ...]) -> Info:
+    losses = [loss for info in infos if (loss := driver.field(info, "loss")) is not None]
+    changes = [driver.field(info, "change") for info in infos]
+    loss = losses[-1] if losses else None
+    for lower in losses[:-1]:  # A one-hot code would hide the NaN below it.
+        loss = jnp.where(jnp.isfinite(lower).all(), loss, jnp.nan)
+    reported = all(change is not None for change in changes)
+    return Info(loss, functools.reduce(jnp.maximum, changes) if reported else None, infos)
+
+
+def _without_padding(batch: Batch) -> Array:
+    """The rows with padding zeroed, since a read-out refuses NaN and its gradient spreads it."""
+    if batch.weight is None:
+        return batch.x
+    return jnp.where(jnp.asarray(batch.weight)[:, None] > 0, batch.x, 0)
+
+
+def _check_depth(state: State, depth: int) -> None:
+    if len(state.layers) != depth:
+        raise ValueError(
+            f"state has {len(state.layers)} layers, but the stack has {depth} rules. "
+            "Use the stack that made the state."
+        )

@@ -1,0 +1,1 @@
+"""Linear units that learn from the correlation of their inputs and outputs."""
