@@ -1,12 +1,13 @@
-"""Anomaly scores: how improbable a row is, on average over Gaussian mixtures of many sizes.
+"""Anomaly scores: how improbable a row is, on average over mixtures of many sizes.
 
-    score(x) = -⟨log pₘ(z)⟩ₘ,    z = 2 asinh((x - median) / (2 scale))
+    score(x) = -⟨log pₘ(z)⟩ₘ + λ Σⱼ log(1 + uⱼ²)
 
-The mixtures pₘ have 1, 2, 4, ... components, so there is no k to choose: the small ones know the
-broad shape, and the large ones the gaps within it. A ridge shrinks every covariance, so that few
-rows and tied values do no harm, and asinh keeps heavy tails from setting the scale. Each fold of
-the rows is left out of one set of mixtures, and the threshold is a quantile of those held-out
-scores.
+z is the row on a robust scale, drawn in by asinh so that heavy tails don't shape the fit. The
+mixtures pₘ have 1, 2, 4, ... components, so there is no k to choose: the small ones know the broad
+shape, and the large ones the gaps within it. A ridge shrinks every covariance, so that few rows and
+tied values do no harm. uⱼ is column j in standard deviations from its median: that term counts
+columns that are extreme together, which a mixture forgives when they are correlated. Each fold of
+the rows is left out of one set of mixtures, and the threshold is a quantile of held-out scores.
 """
 
 import math
@@ -27,22 +28,31 @@ from ujax.numerics.sums import divide
 _FOLDS = 4
 _MOST_ROWS = 2**14  # That train one fold's mixtures.
 _SURPRISE_ROWS = 256
+_BALANCE = 0.25  # λ gives the second term this share of the first's spread between the deciles.
+
+
+class Columns(NamedTuple):
+    median: Array
+    scale: Array  # Robust, and equal to the standard deviation for a Gaussian column.
+    spread: Array  # The standard deviation.
+    extremity: Array  # The mean of log(1 + u²).
 
 
 class State(struct.PyTreeNode):
     mixtures: ladder.Ladder  # The pₘ, with a leading axis for the fold.
-    centre: Array
-    scale: Array
+    columns: Columns
     usual: Array  # Each column's mean surprise given the others, and its mean surprise alone.
+    ridge: Array
+    balance: Array  # λ
     threshold: Array
 
     @property
     def features(self) -> int:
-        return len(self.centre)
+        return len(self.columns.median)
 
     @property
     def dtype(self) -> np.dtype:
-        return self.centre.dtype
+        return self.ridge.dtype
 
 
 class History(NamedTuple):
@@ -80,34 +90,48 @@ def fit(
     rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
     order = rng.permutation(len(rows))
     folds = [order[fold::_FOLDS] for fold in range(_FOLDS)]
-    centre, scale = _robust_scaling(rows)
+    columns = Columns(*np.array([_measure(column) for column in rows.T], dtype).T)
     size = min(len(rows) - len(folds[0]), _MOST_ROWS)
     k = ladder.component_count(size, rows.shape[1])
 
     ladders = []
     for fold in range(_FOLDS):
-        z = _warp(rows[np.delete(order, np.s_[fold::_FOLDS])[:size]], centre, scale)
+        z = _warp(rows[np.delete(order, np.s_[fold::_FOLDS])[:size]], columns)
         ladders.append(ladder.fit(z, rng.choice(size, k, replace=False), shrinkage, holes))
     mixtures = jax.tree.map(lambda *leaves: np.stack(leaves), *ladders)
-    usual = _mean_surprises(mixtures, _warp(rows[order[:_SURPRISE_ROWS]], centre, scale))
-    state = State(mixtures, centre, scale, usual, dtype.type(0))
+    usual = _mean_surprises(mixtures, _warp(rows[order[:_SURPRISE_ROWS]], columns))
+    state = State(mixtures, columns, usual, shrinkage, *np.zeros(2, dtype))
 
-    scores = np.empty(len(rows), dtype)
+    terms = np.empty((2, len(rows)), dtype)
     for fold, held_out in enumerate(folds):
         alone = jax.tree.map(lambda leaf, fold=fold: leaf[fold : fold + 1], mixtures)
-        scores[held_out] = score(state.replace(mixtures=alone), rows[held_out], holes)
+        terms[:, held_out] = _held_out_terms(state.replace(mixtures=alone), rows[held_out], holes)
+    joint_spread, marginal_spread = np.ptp(np.quantile(terms, [0.1, 0.9], axis=1), axis=0)
+    balance = dtype.type(_BALANCE * joint_spread / marginal_spread if marginal_spread > 0.01 else 0)
+    scores = terms[0] + balance * terms[1]
     # The conformal rank: a fresh row exceeds it with probability at most `contamination`.
     rank = min(math.ceil((len(rows) + 1) * (1 - rate) - 1e-4), len(rows)) - 1
     threshold = np.partition(scores, rank)[rank]
     threshold += 1e-4 * (1 + abs(threshold))  # Rounding must not flag rows that tie with it.
-    return jax.device_put((state.replace(threshold=threshold), History(scores, scores > threshold)))
+    state = state.replace(balance=balance, threshold=threshold)
+    return jax.device_put((state, History(scores, scores > threshold)))
+
+
+def _terms(state: State, x: Any, holes: bool | None = None) -> tuple[Array, Array]:
+    columns = state.columns
+    joint = ladder.strangeness(state.mixtures, _warp(x, columns), state.ridge, holes)
+    extremity = 2 * jnp.log(jnp.hypot(1, _standardise(x, columns.median, columns.spread)))
+    return joint, jnp.where(jnp.isnan(x), columns.extremity[None], extremity).sum(1)
+
+
+_held_out_terms = readout(_terms)
 
 
 @readout
 def score(state: State, x: Any, holes: bool | None = None) -> Array:
-    """How strange each row is, in nats. A NaN cell counts as an ordinary one."""
-    log_prob = ladder.log_prob(state.mixtures, _warp(x, state.centre, state.scale), holes)
-    return jnp.where(jnp.isnan(x), state.usual[:1], 0).sum(1) - log_prob
+    """How strange each row is: higher is stranger. A NaN cell counts as an ordinary one."""
+    joint, marginal = _terms(state, x, holes)
+    return joint + state.balance * marginal
 
 
 def predict(state: State, x: Any) -> Array:
@@ -125,14 +149,18 @@ def explain(state: State, x: Any) -> Array:
     It is the mean of two surprises: the cell's given the rest of its row, which catches a broken
     relation, and the cell's alone, which catches columns that are extreme together.
     """
-    surprises = ladder.surprises(state.mixtures, _warp(x, state.centre, state.scale))
+    surprises = ladder.surprises(state.mixtures, _warp(x, state.columns))
     return jnp.where(jnp.isnan(x), 0, (surprises - state.usual[None]).mean(1))
 
 
+def _standardise(x: Array, centre: Array, scale: Array) -> Array:
+    limit = jnp.finfo(x.dtype).max / 4
+    return jnp.clip((x - centre[None]) / scale[None], -limit, limit)
+
+
 @jax.jit
-def _warp(x: Array, centre: Array, scale: Array) -> Array:
-    largest = jnp.finfo(x.dtype).max
-    return 2 * jnp.arcsinh(jnp.clip((x - centre[None]) / (2 * scale[None]), -largest, largest))
+def _warp(x: Array, columns: Columns) -> Array:
+    return 2 * jnp.arcsinh(_standardise(x, columns.median, columns.scale) / 2)
 
 
 @jax.jit
@@ -142,15 +170,12 @@ def _mean_surprises(mixtures: ladder.Ladder, z: Array) -> Array:
     return divide(summed, observed.sum(0, dtype=z.dtype))
 
 
-def _robust_scaling(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's median, and a scale that is the standard deviation for a Gaussian column."""
-
-    def of_column(values: np.ndarray) -> tuple[float, float]:
-        values = values[~np.isnan(values)]
-        low, median, high = np.quantile(values, [0.1, 0.5, 0.9])
-        # Ties can close the range between the deciles, and a constant leaves no deviation either.
-        scale = (high - low) / 2.563 or 1.253 * np.abs(values - median).mean()
-        return median, scale or 1e-3 * (abs(median) or 1)
-
-    centre, scale = np.array([of_column(column) for column in rows.T], rows.dtype).T
-    return centre, scale
+def _measure(column: np.ndarray) -> tuple[float, ...]:
+    """One column's entries in `Columns`."""
+    values = column[~np.isnan(column)].astype(float)
+    low, median, high = np.quantile(values, [0.1, 0.5, 0.9])
+    deviations = values - median
+    # Ties can close the range between the deciles, and a constant leaves no deviation either.
+    scale = (high - low) / 2.563 or 1.253 * np.abs(deviations).mean() or 1e-3 * (abs(median) or 1)
+    spread = deviations.std() or scale
+    return median, scale, spread, np.log1p((deviations / spread) ** 2).mean()

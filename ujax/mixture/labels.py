@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ujax.competitive.labels import checked
 from ujax.core import validation
 from ujax.core.batch import Batch
+from ujax.core.classes import checked
 
 
 def with_classes(data: Batch, count: Any, name: str) -> Batch:

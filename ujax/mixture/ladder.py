@@ -15,9 +15,10 @@ from jax import Array, lax
 
 from ujax.mixture import averages, gmm
 from ujax.numerics.gaussian import passes
-from ujax.numerics.gaussian.density import Gaussians, prepare
+from ujax.numerics.gaussian.density import Gaussians, prepare, product
 
 _STEPS = 8
+_FREEDOM = 4
 _MOST_COMPONENTS = 63
 _ROWS_A_COMPONENT = 2
 _MOST_COVARIANCE_CELLS = 2**21
@@ -40,7 +41,7 @@ def fit(z: Array, seeds: Array, ridge: Array, holes: bool) -> Ladder:
     """A few EM steps on standardised rows, from means at the rows numbered ``seeds``."""
     zero, ones = jnp.zeros_like(ridge), jnp.ones(len(z), z.dtype)
     hyper = gmm.Hyper(zero, zero, zero, jnp.zeros_like(z[0]), ridge, jnp.int32(len(seeds)))
-    narrow = jnp.full_like(z[0], 0.1)
+    narrow = jnp.full_like(z[0], jnp.maximum(ridge, 0.1))
     start = gmm.State.around(jnp.nan_to_num(z[seeds]), narrow, hyper, "full", "likelihood")
 
     def step(_: Array, state: gmm.State) -> gmm.State:
@@ -51,14 +52,29 @@ def fit(z: Array, seeds: Array, ridge: Array, holes: bool) -> Ladder:
     return Ladder(end.weights, end.means, end.covariances)
 
 
-def log_prob(ladders: Ladder, z: Array, holes: bool | None) -> Array:
-    """Each row's log-density, averaged over the rungs of several ladders."""
-    read = partial(passes.read, lambda joint, _: _posterior(joint)[1], x=z, holes=holes)
-    return _mean(read, ladders)
+def strangeness(ladders: Ladder, z: Array, ridge: Array, holes: bool | None) -> Array:
+    """-log p of each row, up to a constant, averaged over the rungs of several ladders.
+
+    Components get Student's tails, so that one narrow component can't outvote the other rungs.
+    """
+
+    def of_ladder(g: Gaussians) -> Array:
+        # What a cell adds to the distance on average: 1, less the ridge's share of its variance.
+        ordinary = 1 - ridge * jnp.square(g.whitening).sum(1)
+
+        def of_tile(distances: Array, rows: Array) -> Array:
+            if holes is not False:
+                distances += product("kd,td->kt", ordinary, jnp.isnan(rows).astype(z.dtype))
+            tails = (_FREEDOM + z.shape[1]) / 2 * jnp.log(1 + distances / _FREEDOM)
+            return -_posterior(g.log_peak[:, None] - tails)[1]
+
+        return passes.read_distances(of_tile, g, z, holes)
+
+    return _mean(of_ladder, ladders)
 
 
 def surprises(ladders: Ladder, z: Array) -> Array:
-    """Likewise -log p of each cell given the rest of its row, and alone: rows × 2 × features."""
+    """The Gaussians' -log p of each cell given its row, and alone: rows × 2 × features."""
 
     def of_tile(whole: Array, without: Array, alone: Array) -> Array:
         views = jnp.concatenate([whole[:, None], without, alone], axis=1)

@@ -8,10 +8,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
+from ujax.numerics.sums import dot
+
 LOG_2PI = math.log(2 * math.pi)
+_WIDEST_BY_PRODUCTS = 128
 
 
 class Gaussians(NamedTuple):
@@ -61,14 +65,27 @@ def multiply(matrices: Array, columns: Array) -> Array:
     """Each component's matrix (or diagonal) times its own columns."""
     if matrices.ndim == 2:
         return matrices[:, :, None] * columns
-    return jnp.matmul(matrices, columns, precision="highest")
+    return dot(matrices, columns)
 
 
 def factorize(covariances: Array) -> tuple[Array, Array]:
     """The Cholesky factors of matrices, and their inverses."""
     factor = jnp.linalg.cholesky(covariances, symmetrize_input=False)
-    identity = jnp.broadcast_to(jnp.eye(factor.shape[-1], dtype=factor.dtype), factor.shape)
-    return factor, solve_triangular(factor, identity, lower=True)
+    d = factor.shape[-1]
+    identity = jnp.broadcast_to(jnp.eye(d, dtype=factor.dtype), factor.shape)
+    if d > _WIDEST_BY_PRODUCTS:
+        return factor, solve_triangular(factor, identity, lower=True)
+
+    # LAPACK's solver wakes threads that then spin beside XLA's, at more cost than the solve. So
+    # invert diagonal blocks of doubling size: [A 0; B C]⁻¹ has -C⁻¹ B A⁻¹ in its corner.
+    apart = jnp.broadcast_to(np.bitwise_xor.outer(np.arange(d), np.arange(d)), factor.shape)
+
+    def double(level: Array, inverse: Array) -> Array:
+        corners = jnp.where(apart >> level == 1, factor, 0)
+        return inverse - dot(inverse, dot(corners, inverse))
+
+    pivots = jnp.diagonal(factor, axis1=-2, axis2=-1)[..., None]
+    return factor, lax.fori_loop(0, (d - 1).bit_length(), double, identity / pivots)
 
 
 def prepare(weights: Array, means: Array, covariances: Array) -> Gaussians:
@@ -86,17 +103,26 @@ def prepare(weights: Array, means: Array, covariances: Array) -> Gaussians:
 
 def scatter(g: Gaussians, residuals: Array, share: Array) -> Moments:
     """The moments of ``residuals``, with each row counted ``share`` times for each component."""
-    weighted = residuals * share[:, None]
     if g.diagonal:
-        second = (weighted * residuals).sum(2)
+        second = product("kit,kt->ki", jnp.square(residuals), share)
     else:
-        second = product("kit,kjt->kij", weighted, residuals)
+        second = product("kit,kjt->kij", residuals * share[:, None], residuals)
         second = second.sum(0, keepdims=True) if g.shared else second
-    return Moments(share.sum(1), weighted.sum(2), second)
+    return Moments(share.sum(1), product("kit,kt->ki", residuals, share), second)
+
+
+def transpose(x: Array) -> Array:
+    """``x.T``, made once. Left to itself, XLA transposes again inside every use."""
+    return lax.optimization_barrier(x.T)
 
 
 def evaluate(g: Gaussians, x: Array) -> Evaluated:
     """Complete rows, accurate however far apart the components are."""
-    residuals = x.T[None] - g.means[:, :, None]
+    return evaluate_columns(g, transpose(x))
+
+
+def evaluate_columns(g: Gaussians, columns: Array) -> Evaluated:
+    """`evaluate` for rows that are transposed already."""
+    residuals = columns[None] - g.means[:, :, None]
     distances = jnp.square(multiply(g.whitening, residuals)).sum(1)
     return g.log_peak[:, None] - distances / 2, lambda share: scatter(g, residuals, share)

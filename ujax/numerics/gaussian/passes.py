@@ -84,6 +84,20 @@ def fill(assign: Callable[[Array], Array], g: Gaussians, x: Array) -> Array:
     return map_tiles(tile, x, _tile_rows(4 * g.means.size))
 
 
+def read_distances(
+    function: Callable[[Array, Array], Any], g: Gaussians, x: Array, holes: bool | None
+) -> Any:
+    """``function(distances, rows)``, with squared Mahalanobis distances over the observed cells."""
+    if holes is False:
+        at_unit_peak = g._replace(log_peak=jnp.zeros_like(g.log_peak))
+        return read(lambda joint, rows: function(-2 * joint, rows), at_unit_peak, x, x, False)
+
+    def tile(rows: Array) -> Any:
+        return function(jnp.square(missing.complete(g, rows).white).sum(1), rows)
+
+    return map_tiles(tile, x, _tile_rows(4 * g.means.size))
+
+
 def read_columns(function: Callable[[Array, Array, Array], Any], g: Gaussians, x: Array) -> Any:
     """``function`` of `missing.column_views`, for all the rows."""
     size = _tile_rows(4 * g.means.size)
