@@ -25,7 +25,8 @@ class Options(_common.Options):
 def draw(axes: Any, images: np.ndarray, **options: Any) -> None:
     """Show square images, shaped (rows, columns, pixels), as one sheet."""
     rows, columns, side = *images.shape[:2], math.isqrt(images.shape[2])
-    sheet = images.reshape(rows, columns, side, side).swapaxes(1, 2).reshape(rows * side, -1)
+    tiles = np.pad(images.reshape(rows, columns, side, side), [(0, 0), (0, 0), (1, 1), (1, 1)])
+    sheet = tiles.swapaxes(1, 2).reshape(rows * (side + 2), -1)
     axes.imshow(sheet, cmap="gray_r", vmin=0, vmax=1, **options)
     axes.spines[:].set_visible(False)
 
@@ -39,9 +40,8 @@ def main(options: Options) -> None:
         path, small = table.folder / f"{name}-100-{seed}", few.QUICK if options.quick else {}
         return few.trained(path, m1m2.fit, seed, data.x_train, y, m1=m1, **recipe | small)
 
-    flat = fit("flat", latent=2)
-    full = flat if options.quick else fit("default")
-    picture, panels = plot.figure(1, len(options.classes) + 1, size=(2.8, 3.1))
+    flat, full = fit("flat", latent=2), fit("default")
+    picture, panels = plot.figure(1, len(options.classes) + 1, size=(2.8, 2.9))
 
     steps = stats.norm.ppf(np.linspace(0.05, 0.95, 10))
     z = np.stack(np.meshgrid(steps, steps[::-1]), axis=-1).reshape(-1, 2)
@@ -56,7 +56,7 @@ def main(options: Options) -> None:
     analogies = np.stack([x, *(m1m2.decode(full, styles, digit) for digit in range(10))], axis=1)
     draw(panels[-1], analogies, extent=(-1.5, 9.5, 0, 10))
     panels[-1].axvline(-0.5, color=plot.COLORS[1], linewidth=1)
-    panels[-1].set(title="A test image's style in each class", xlabel="Class", yticks=[])
+    panels[-1].set(title="Test images, in each class", xlabel="Class", yticks=[])
     panels[-1].set_xticks(range(-1, 10), ["x", *range(10)])
 
     # Judged by the model's own classifier, so this shows only that the two halves agree.
