@@ -14,7 +14,7 @@ def lloyd_step(x, weight, centres):
 
 
 @pytest.mark.parametrize(
-    ("features", "k", "most_margins"), [(2, 30, 2**24), (12, 9, 2**24), (400, 45, 3 * 10_007)]
+    ("features", "k", "most_margins"), [(2, 30, 2**24), (12, 20, 2**24), (400, 45, 3 * 10_007)]
 )
 def test_every_step_is_lloyds_in_float64(key, rng, monkeypatch, features, k, most_margins):
     monkeypatch.setattr(bounds, "_MOST_MARGINS", most_margins)
@@ -39,4 +39,4 @@ def test_far_starts_and_masks_end_where_repeated_updates_do(key, rng, metric):
     state, history = kmeans.fit(key, x, 9, **options)
     expected, plain = ujax.converge(kmeans.update, kmeans.init(key, x, 9, **options), x, tol=0)
     np.testing.assert_allclose(state.prototypes, expected.prototypes, atol=1e-5)
-    assert history.converged and history.loss[-1] == pytest.approx(plain.loss[-1], rel=1e-4)
+    assert history.converged and history.loss[-1] == pytest.approx(float(plain.loss[-1]), rel=1e-4)

@@ -194,7 +194,7 @@ def test_units_of_measure_and_a_constant_column_change_no_label(key, rng):
     for changed in (x * 1e-5, x * 1e5):
         labels = kmeans.predict(kmeans.fit(key, changed, 4)[0], changed)
         np.testing.assert_array_equal(labels, expected)
-    padded = np.pad(x, ((0, 0), (0, 1)), constant_values=1234.5)
+    padded = np.pad(x, ((0, 0), (1, 0)), constant_values=1234.5)
     labels = kmeans.predict(kmeans.fit(key, padded, 4)[0], padded)
     np.testing.assert_array_equal(labels, expected)
 

@@ -20,7 +20,7 @@ def test_finds_k_and_gives_its_state_and_curves(key, blobs, method, scale):
     assert chosen.k == 5 and chosen.state.prototypes.shape == (5, 2)
     distances = cdist(x, chosen.state.prototypes).min(1)
     assert chosen.mean_distance[4] == pytest.approx(distances.mean(), rel=1e-4)
-    assert chosen.inertia[4] == pytest.approx(kmeans.inertia(chosen.state, x), rel=1e-4)
+    assert chosen.inertia[4] == pytest.approx(np.sum(distances**2), rel=1e-4)
 
 
 def test_the_elbow_may_lie_at_the_end_of_a_list_with_gaps(key, blobs):

@@ -54,12 +54,12 @@ def test_fit_finds_the_centres_of_sorted_rows_in_any_unit(key, blobs, scale):
     [
         ({}, 3),
         ({"leak": ujax.decay(0.1, 0.0, 250)}, 0),
-        ({"conscience": 100.0}, 0),
+        ({"conscience": 10.0}, 0),
         ({"reserve": 3}, 0),
     ],
 )
 def test_remedies_for_dead_units(key, blobs, remedy, dead):
-    start = [[5, 5], [40, 40], [41, 40], [40, 41]]
+    start = [[5, 5], [21, 21], [22, 21], [21, 22]]
     state, _ = wta.fit(key, blobs, 4, start=start, **remedy)
     assert wta.dead_units(state, blobs) == dead
     assert dead or metrics.centroid_index(state.prototypes, CENTRES) == 0

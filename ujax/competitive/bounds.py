@@ -94,7 +94,9 @@ def _step(apply: Update, tracked: Tracked, data: Batch) -> tuple[Tracked, Any]:
     # In a sum that has shrunk a lot the corrections have cancelled, so it is made afresh.
     afresh = (peak > 64 * jnp.stack([stats.count, stats.error])).any(0)
     moved = jnp.sqrt(length) * (1 + 1e-5)
-    own, rival = jnp.where(afresh, jnp.inf, moved), deal(moved, margin.shape[1], 0).max(0)
+    own, rival = jnp.where(afresh, jnp.inf, moved), moved
+    for groups in _groups(len(winner), *move.shape):
+        rival = deal(rival, groups, 0).max(0)
     margin = (
         margin * (1 - 2 * jnp.finfo(margin.dtype).eps) - take(own, winner)[:, None] - rival[None]
     )

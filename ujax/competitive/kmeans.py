@@ -163,7 +163,7 @@ def apply(state: State, stats: Statistics) -> tuple[State, Info]:
     # A few mini-batches may miss a centre by chance.
     revive = empty & ((memory == 0) | (counts.sum() >= 10 * state.hyper.active))
     revive &= (state.empty == "split") & (stats.error.max() > 0)
-    prototypes = relocation.split(prototypes, stats, revive, state.step, stats.error)
+    prototypes = relocation.revive(prototypes, stats, revive, state.step)
     if state.metric == "cosine":
         prototypes = jnp.where(prototypes.any(1)[:, None], normalize(prototypes), state.prototypes)
 

@@ -23,6 +23,7 @@ from ujax.numerics.tiles import sum_tiles, tile_size
 
 # As shares of the error: the gain of a step that ends each half of a breath, and of a good breath.
 _SETTLED_IN, _SETTLED_OUT, _WORTHWHILE = 5e-4, 3e-5, 1e-3
+_ROUNDING = 1e-5
 _MOST_FAILURES = 8
 _STEPS_TO_SETTLE = 25
 
@@ -67,7 +68,7 @@ def search(
         error = stats.error.sum()
         failed = is_out & ~(error < (1 - _WORTHWHILE) * search.best_error)
         best, best_error = jax.tree.map(
-            partial(jnp.where, is_out & (error < search.best_error)),
+            partial(jnp.where, is_out & (error < (1 - _ROUNDING) * search.best_error)),
             (_Centres(prototypes, alive), error),
             (search.best, search.best_error),
         )
@@ -75,10 +76,11 @@ def search(
 
         free = usable & ~alive
         added = is_out & free & (_rank(free.astype(x.dtype)) < depth)
-        salt = noise.bits((), noise.seed(key), search.steps)
-        luck = jnp.where(search.failures > 1, noise.uniform(slots.shape, salt), 1)
-        priority = stats.error * luck.astype(x.dtype) ** 2
-        prototypes = split(prototypes, stats, added, salt, priority)
+        bits = noise.bits(slots.shape, noise.seed(key), search.steps)
+        luck = jnp.where(search.failures > 1, (bits >> 24) + 1, 1).astype(x.dtype)
+        # Directions from the data waste nothing on columns that hardly vary.
+        offset = 0.1 * normalize(x[bits % len(x)] - prototypes)
+        prototypes = split(prototypes, stats, added, stats.error * (luck / 256) ** 2, offset)
         removed = ~is_out & (_uselessness_rank(prototypes, alive, usefulness) < depth)
         now = _Centres(prototypes, (alive | added) & ~removed)
         return _Search(now, best, best_error, depth, search.failures + failed, search.steps + steps)
@@ -87,7 +89,7 @@ def search(
         hopeful = relocate & (search.failures < _MOST_FAILURES) & (search.best_error > 0)
         return (search.steps == 0) | (hopeful & (search.steps < most_steps))
 
-    start = _Centres(jnp.pad(prototypes, ((0, len(slots) - k), (0, 0))), slots < active)
+    start = _Centres(prototypes[slots % active], slots < active)
     worst, zero = jnp.array(jnp.inf, x.dtype), jnp.int32(0)
     first = _Search(start, start, worst, _first_depth(active), zero, zero)
     best = lax.while_loop(going, half_breath, first).best
@@ -96,16 +98,22 @@ def search(
 
 
 def split(
-    prototypes: Array, stats: Statistics, movers: Array, salt: Array, priority: Array
+    prototypes: Array, stats: Statistics, movers: Array, priority: Array, offset: Array
 ) -> Array:
-    """Put each of the ``movers`` just beside a centre of high priority, to take half its rows."""
-    k, features = prototypes.shape
+    """Put each of the ``movers`` just beside a centre of high priority, to take half its rows.
+
+    ``offset`` says where, in radii of that centre's cluster.
+    """
     hosts = jnp.maximum(jnp.sum(priority > 0), 1)
-    host = lax.top_k(priority, k)[1][_rank(movers.astype(prototypes.dtype)) % hosts]
+    host = lax.top_k(priority, len(movers))[1][_rank(movers.astype(prototypes.dtype)) % hosts]
     radius = jnp.sqrt(lax.stop_gradient(divide(stats.error, stats.count)))[host]
-    direction = 2 * noise.uniform((k, features), salt).astype(prototypes.dtype) - 1
-    beside = prototypes[host] + direction * (radius / features)[:, None]
-    return jnp.where(movers[:, None], beside, prototypes)
+    return jnp.where(movers[:, None], prototypes[host] + radius[:, None] * offset, prototypes)
+
+
+def revive(prototypes: Array, stats: Statistics, empty: Array, step: Array) -> Array:
+    """Split the clusters of largest error with the ``empty`` centres, in random directions."""
+    offset = (2 * noise.uniform(prototypes.shape, step) - 1) / prototypes.shape[1]
+    return split(prototypes, stats, empty, stats.error, offset.astype(prototypes.dtype))
 
 
 def _settle(

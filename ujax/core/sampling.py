@@ -49,6 +49,3 @@ def permutation(key: Array, n: int, count: int | None = None) -> Array:
     start = jnp.arange(n if count is None else count, dtype=jnp.uint32)
     bits = noise.bits((_ROUNDS, 2), noise.seed(key))
     return lax.scan(swap_or_not, start, bits)[0].astype(jnp.int32)
-
-
-mix = noise.mix
