@@ -81,10 +81,15 @@ def in_r(code: str, **arrays: np.ndarray) -> tuple[float, np.ndarray]:
     return result[0], result[1:]
 
 
-def errors(prototypes: Any, x: np.ndarray, side: int) -> str:
-    """Any library's quantisation and topographic error, by one yardstick."""
-    state = som.init(KEY, x, (side, side), start=np.reshape(prototypes, (side * side, -1)))
-    return f"{som.quantization_error(state, x):.4g} / {som.topographic_error(state, x):.3f}"
+def errors(x: np.ndarray, side: int, **maps: Any) -> dict[str, Any]:
+    """Each map's quantisation / topographic error, and those of the second over the first's."""
+    found = {}
+    for name, prototypes in maps.items():
+        state = som.init(KEY, x, (side, side), start=np.reshape(prototypes, (side * side, -1)))
+        found[name] = np.array([som.quantization_error(state, x), som.topographic_error(state, x)])
+    ours, theirs, *_ = found.values()
+    columns = {f"errors, {name}": "{:.4g} / {:.3f}".format(*pair) for name, pair in found.items()}
+    return columns | dict(zip(("x QE", "x TE"), map(float, theirs / ours), strict=True))
 
 
 def minisom(x: np.ndarray, start: np.ndarray, sigma: float, rate: float, epochs: int = 1) -> Any:
@@ -134,9 +139,7 @@ def online(name: str, side: int, n: int) -> dict[str, Any]:
         "kohonen": seconds,
         "x MiniSom": mini.warm / ours.warm,
         "x kohonen": seconds / ours.warm,
-        "ujax errors": errors(ours.result, x, side),
-        "MiniSom errors": errors(mini.result, x, side),
-        "kohonen errors": errors(codes, x, side),
+        **errors(x, side, ujax=ours.result, MiniSom=mini.result, kohonen=codes),
     }
 
 
@@ -172,6 +175,8 @@ def batch(name: str, side: int, peers: tuple[str, ...]) -> dict[str, Any]:
         return som.fit(KEY, x, (side, side), **options)[0].prototypes
 
     calls = {"fastersom": with_fastersom, "XPySom": with_xpysom, "torchsom": with_torchsom}
+    # torchsom holds a units x units table, and takes minutes on the large maps.
+    peers = tuple(peer for peer in peers if peer != "torchsom" or side <= 30)
     theirs = {peer: measure(calls[peer], budget=0.7, compiles=False) for peer in peers}
     ours, same = measure(fit, budget=0.5), measure(lambda: fit(start=start, epochs=10), budget=0.5)
     best = min(theirs.values(), key=lambda timing: timing.warm)
@@ -183,9 +188,7 @@ def batch(name: str, side: int, peers: tuple[str, ...]) -> dict[str, Any]:
         **{peer: timing.warm for peer, timing in theirs.items()},
         "x fastest": best.warm / ours.warm,
         "x fastest, their steps": best.warm / same.warm,
-        "ujax errors": errors(ours.result, x, side),
-        "errors, their steps": errors(same.result, x, side),
-        "fastest's errors": errors(best.result, x, side),
+        **errors(x, side, ujax=ours.result, fastest=best.result, their_steps=same.result),
     }
 
 
@@ -280,7 +283,7 @@ def product_code(name: str, subspaces: int) -> dict[str, Any]:
 def main(
     parts: tuple[Part, ...] = ("online", "batch", "sweep", "lvq", "vq"),
     batch_peers: tuple[str, ...] = ("fastersom", "XPySom", "torchsom"),
-    minisom_maps: int = 4,
+    minisom_maps: int = 2,
 ) -> None:
     """Time the maps, LVQ and product codes.
 

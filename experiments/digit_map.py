@@ -20,7 +20,7 @@ def main(options: _common.Options) -> None:
     grid = (5, 4) if options.quick else (16, 14)
     state, _ = som.fit(jax.random.key(options.seed), x, grid, lattice="hexagonal")
 
-    picture, axes = plot.figure(2, 3, (3.5, 3.0))
+    picture, axes = plot.figure(2, 3, (3.8, 2.9))
     ax = maps.cells(state, np.zeros(grid), ax=axes[0, 0], cmap="Greys", edgecolors="0.85")
     limits = ax.axis()
     for (across, down), w in zip(

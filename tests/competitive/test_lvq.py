@@ -150,7 +150,7 @@ def test_traced_labels_need_classes(blobs, key):
         ({"y": None}, "y is missing"),
         ({"y": [0, 1]}, "3 rows"),
         ({"y": [1, -1, 1]}, "two classes"),
-        ({"y": [-1, -1, -1]}, "labels no row"),
+        ({"y": [-1, -1, -1]}, "no labelled rows"),
         ({"y": [0, 0.5, 1]}, "row 1"),
         ({"y": ["a", "b", "a"]}, "encode them"),
         ({"y": np.eye(3)}, "one class a row"),

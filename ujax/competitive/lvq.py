@@ -30,9 +30,10 @@ from flax import struct
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from ujax.competitive import labels, lvq_start, seeding, units
+from ujax.competitive import lvq_start, seeding, units
 from ujax.core import schedules, validation
 from ujax.core.batch import Batch, unpack
+from ujax.core.classes import checked
 from ujax.core.driver import History
 from ujax.core.loops import loop_options, train
 from ujax.core.readouts import rowwise, total
@@ -70,7 +71,7 @@ class Info(NamedTuple):
 class Rival(NamedTuple):
     """A prototype that a row may move."""
 
-    index: Array
+    unit: Array
     distance: Array  # Squared, and infinite if there is no such prototype.
     sign: Array  # s
 
@@ -121,7 +122,8 @@ def init(
         steepness=schedules.cast("steepness", steepness, dtype),
     )
     blank = np.repeat(names, per_class), np.zeros(len(prototypes), dtype), np.int32(0)
-    return State(prototypes, *jax.device_put(blank), hyper=hyper, variant=variant)
+    labels, credit, step = jax.device_put(blank)
+    return State(prototypes, labels, credit, step, hyper, variant)
 
 
 def pulls(variant: Variant, hyper: Hyper, step: Array, rivals: list[Rival]) -> list[Array]:
@@ -158,6 +160,7 @@ def update(state: State, batch: Batch) -> tuple[State, Info]:
 
     def search(tile: tuple[Array, Array]) -> list[Rival]:
         x, y = tile
+        found: list[Any]
         if state.variant == "glvq":
             right = y[:, None] == state.labels[None]
             found = [nearest(x, state.prototypes, mask)[:2] for mask in (right, ~right)]
@@ -165,15 +168,15 @@ def update(state: State, batch: Batch) -> tuple[State, Info]:
             second = state.variant not in ("lvq1", "olvq1")
             best = nearest(x, state.prototypes, second=second)
             found = [best[:2], best[2:]][: 1 + second]
-        return [_rival(state, *pair, y) for pair in found]
+        return [_rival(state, i, distance, y) for i, distance in found]
 
     rivals = map_tiles(search, (x, y), tile_size(len(state.prototypes)))
     h = [weight * pull for pull in pulls(state.variant, state.hyper, state.step, rivals)]
     rate, credit = schedules.at(state.hyper.learning_rate, state.step), state.credit
     if state.variant == "olvq1":
         rate = rate / (1 + rate * credit)
-        credit = jnp.maximum(credit + unit_sums(h[0], rivals[0].index, len(credit)), 0)
-    moved = state.prototypes + delta(state.prototypes, x, [r.index for r in rivals], h, rate)
+        credit = jnp.maximum(credit + unit_sums(h[0], rivals[0].unit, len(credit)), 0)
+    moved = state.prototypes + delta(state.prototypes, x, [r.unit for r in rivals], h, rate)
     info = Info(divide(dot(weight, _is_wrong(state.variant, rivals)), weight.sum()))
     return state.replace(prototypes=moved, credit=credit, step=state.step + 1), info
 
@@ -196,7 +199,7 @@ def update_by_row(state: State, batch: Batch) -> tuple[State, Info]:
             if state.variant not in ("lvq1", "olvq1"):
                 is_first = jnp.arange(len(distances)) == found[0][0]
                 found.append(sequential.smallest(jnp.where(is_first, jnp.inf, distances)))
-        rivals = [_rival(state, *pair, y) for pair in found]
+        rivals = [_rival(state, i, distance, y) for i, distance in found]
 
         for (i, *_), h in zip(rivals, pulls(state.variant, state.hyper, step, rivals), strict=True):
             if state.variant == "olvq1":
@@ -223,7 +226,7 @@ def predict(state: State, x: Any) -> Array:
 def accuracy(state: State, x: Any, y: Any) -> Array:
     """The share of the labelled rows that `predict` gets right."""
     predicted = predict(state, x)
-    y = labels.checked(y, len(predicted))
+    y = checked(y, len(predicted))
     return total(predicted == y) / total(y >= 0)
 
 
@@ -264,7 +267,7 @@ def _dataset(x: Any, y: Any) -> Batch:
     y = data.y if y is None else y
     if y is None:
         raise ValueError("y is missing. Pass each row's class.")
-    y = labels.checked(y, len(validation.table(data.x)))
+    y = checked(y, len(validation.table(data.x)))
     with jax.ensure_compile_time_eval():  # Labels that a jitted caller closes over stay known.
         data = validation.dataset(data, y)
     if isinstance(data.y, jax.core.Tracer) or np.asarray(data.y).min() >= 0:

@@ -44,7 +44,6 @@ from ujax.numerics import sequential
 from ujax.numerics.sums import compensated_add, divide
 
 _STARTS = {"pca": som_start.pca, "sample": som_start.sample}
-_ONLINE_RATE = 0.5, 0.0
 _BATCH_MAP_STEPS = 24
 _ROWS_A_CELL = 4  # A sampled step reads this many rows for each σ x σ of the lattice.
 _LEAST_SAMPLE, _MOST_PARTS = 512, 16
@@ -90,7 +89,7 @@ def init(
     periodic: bool = False,
     neighborhood: Neighborhood = "gaussian",
     sigma: Schedule | None = None,
-    learning_rate: Schedule | None = _ONLINE_RATE,
+    learning_rate: Schedule | None = (0.5, 0.01),
     steps: int | None = None,
     start: Any = "pca",
     memory: ArrayLike = 0.0,
@@ -237,7 +236,7 @@ def fit(
 
     ``batch_size=None`` fits the batch map, in 24 epochs, and a number fits the online rule. By
     default it is 1 if there is a ``learning_rate``, and None if not. Pairs (first, last) span the
-    whole run.
+    whole run, and the online η falls from 0.5 to 0 by default.
 
     A wide neighbourhood averages over many rows, so while the default σ or a pair shrinks, the
     batch map reads only a sample. Its last epoch reads every row, and so do all of them when
@@ -256,13 +255,13 @@ def fit(
         state = init(key, data, grid, learning_rate=learning_rate, steps=steps, **options)
         shrinks = steps > 1 and (sigma is None or isinstance(sigma, tuple))
         sampled = shrinks and isinstance(start, str) and data.weight is None
-        step = _FullStep(som_sums.has_missing(data.x), sampled)
-        return converge(step, state, data, **{"max_steps": steps, "tol": 0.0} | loop)
+        loop = {"max_steps": steps, "tol": 0.0, **loop}
+        return converge(_FullStep(som_sums.has_missing(data.x), sampled), state, data, **loop)
 
     size, loop = validation.size("batch_size", batch_size), loop_options(options, train)
     steps = math.ceil(rows / size)
     epochs = epochs or max(2, math.ceil(100 * cells / rows), math.ceil(500 / steps))
-    rate = _ONLINE_RATE if learning_rate is None else learning_rate
+    rate = (0.5, 0.0) if learning_rate is None else learning_rate
     state = init(key, data, grid, learning_rate=rate, steps=epochs * steps, **options)
     by_row = update_by_row if som_sums.has_missing(data.x) else _update_by_complete_row
     step, size = (by_row, sequential.block(rows)) if size == 1 else (update, size)

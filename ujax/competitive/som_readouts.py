@@ -13,8 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ujax.competitive import labels, units
+from ujax.competitive import units
 from ujax.competitive.som_sums import has_missing
+from ujax.core.classes import checked
 from ujax.core.readouts import rowwise, total
 from ujax.numerics.contest import squared_distance
 from ujax.numerics.nearest import nearest
@@ -90,7 +91,7 @@ def unit_labels(state: State, x: Any, y: Any) -> Array:
     ``unit_labels(...).ravel()[predict(state, new)]`` classifies any row.
     """
     winner = np.asarray(predict(state, x))
-    y = labels.checked(y, len(winner))
+    y = checked(y, len(winner))
     voting = (y >= 0) & (winner >= 0)
     if not voting.any():
         raise ValueError("y labels only rows that are all NaN. Label some that hold values.")

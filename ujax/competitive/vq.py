@@ -174,23 +174,20 @@ def fit(
     """
     key, k = validation.key(key), validation.size("k", k)
     data = vq_training.thinned(key, validation.dataset(x, weight=weight), k)
+    loop: dict[str, Any]
     if rule == "wta":
         loop = {"epochs": 10, "batch_size": max(k, 32)} | loop_options(options, train)
         size = validation.size("batch_size", loop["batch_size"] or len(data.x))
         steps = validation.size("epochs", loop["epochs"]) * -(-len(data.x) // size)
-        state = init(
-            key,
-            data,
-            k,
-            rule=rule,
-            **{"learning_rate": schedules.decay(0.3, 0.01, steps)} | options,
-        )
+        options.setdefault("learning_rate", schedules.decay(0.3, 0.01, steps))
+        state = init(key, data, k, rule=rule, **options)
         state, history = train(update, revive(state, data), data, key=key, **loop)
         suspect = np.ones(state.subspaces, bool)
     else:
         steps = max(17, 4 * vq_training.parts(len(data.x), k) - 3)
         loop = {"max_steps": steps, "tol": 0.0} | loop_options(options, converge)
-        state = init(key, data, k, rule=rule, **{"memory": 0.0} | options)
+        options.setdefault("memory", 0.0)
+        state = init(key, data, k, rule=rule, **options)
         step = vq_training.Lloyd(validation.number("max_steps", loop["max_steps"], "int32", low=1))
         state, history = converge(step, state, data, **loop)
         # A mean loses all its rows only if they are few, so spare large data another pass.

@@ -37,7 +37,7 @@ def cells(
     angles = np.pi * (2 * np.arange(sides) + 1) / sides
     corners = np.c_[np.cos(angles), np.sin(angles)] * 0.5 / np.cos(np.pi / sides)
     colours = colormaps.get_cmap(options.pop("cmap", STYLE["image.cmap"])).with_extremes(bad="0.9")
-    options = {"edgecolors": "face", "linewidths": 0.3} | options
+    options = {"edgecolors": "face", "linewidths": 0.3, **options}
     polygons = list(lattice.positions[:, None] + corners)
     tiles = PolyCollection(polygons, array=np.ravel(values), cmap=colours, **options)
     ax.add_collection(tiles)
@@ -117,7 +117,8 @@ def net(state: som.State, x: Any = None, *, ax: Axes | None = None) -> Axes:
     ax = figure()[1] if ax is None else ax
     w = np.asarray(state.prototypes)[:, :2]
     if x is not None:
-        ax.scatter(*np.asarray(x)[:, :2].T, s=2, color="0.75", linewidths=0)
+        rows = np.asarray(x)
+        ax.scatter(rows[:, 0], rows[:, 1], s=2, color="0.75", linewidths=0)
     ax.add_collection(LineCollection(list(w[state.lattice.edges]), color=COLORS[0], linewidth=0.8))
-    ax.scatter(*w.T, s=6, color=COLORS[0], linewidths=0)
+    ax.scatter(w[:, 0], w[:, 1], s=6, color=COLORS[0], linewidths=0)
     return ax
