@@ -20,7 +20,7 @@ from ujax.core import loops, validation
 from ujax.core.batch import Batch, Update
 from ujax.core.driver import History
 from ujax.core.schedules import as_pytree
-from ujax.numerics.contest import contest, deal, fewest_groups, scratch
+from ujax.numerics.contest import FEW_FEATURES, contest, deal, fewest_groups, scratch
 from ujax.numerics.sums import unit_sums
 from ujax.numerics.tiles import for_marked, take, tile_size
 
@@ -38,7 +38,10 @@ class Tracked(NamedTuple):
 
     state: Any
     winner: Array
-    margin: Array  # Rows x groups.
+    margin: (
+        Array  # Rows x groups, with the travel until then added, so that it need not be updated.
+    )
+    travel: tuple[Array, Array]  # How far each centre, and the fastest of each group, has moved.
     sums: Sums
     peak: Array  # Each centre's largest count and error since its sums were made afresh, or 0.
 
@@ -71,10 +74,12 @@ def _watch(monitor: Any, tracked: Tracked) -> Any:
 def _track(state: Any, rows: int) -> Tracked:
     """Begin with every row in doubt."""
     k, features = state.prototypes.shape
+    kept_groups = _groups(rows, k, features)[1]
     return Tracked(
         state,
         winner=jnp.full(rows, k, jnp.int32),
-        margin=jnp.zeros((rows, _groups(rows, k, features)[1]), state.dtype),
+        margin=jnp.zeros((rows, kept_groups), state.dtype),
+        travel=(jnp.zeros(k, state.dtype), jnp.zeros(kept_groups, state.dtype)),
         sums=Sums(jnp.zeros(k, jnp.int32), Statistics.zeros(state.prototypes)),
         peak=jnp.zeros((2, k), state.dtype),
     )
@@ -93,32 +98,34 @@ def _step(apply: Update, tracked: Tracked, data: Batch) -> tuple[Tracked, Any]:
 
     # In a sum that has shrunk a lot the corrections have cancelled, so it is made afresh.
     afresh = (peak > 64 * jnp.stack([stats.count, stats.error])).any(0)
-    moved = jnp.sqrt(length) * (1 + 1e-5)
-    own, rival = jnp.where(afresh, jnp.inf, moved), moved
+    sums, peak = _clear(afresh, Sums(members, stats)), jnp.where(afresh[None], 0, peak)
+
+    moved = fastest = jnp.sqrt(length) * (1 + 1e-5)
     for groups in _groups(len(winner), *move.shape):
-        rival = deal(rival, groups, 0).max(0)
-    margin = (
-        margin * (1 - 2 * jnp.finfo(margin.dtype).eps) - take(own, winner)[:, None] - rival[None]
-    )
-    margin = jnp.maximum(margin, 0)
-    sums = _clear(afresh, Sums(members, stats))
-    return Tracked(state, winner, margin, sums, jnp.where(afresh[None], 0, peak)), info
+        fastest = deal(fastest, groups, 0).max(0)
+    upward = 1 + 2 * jnp.finfo(moved.dtype).eps
+    travel = (tracked.travel[0] + moved) * upward, (tracked.travel[1] + fastest) * upward
+    return Tracked(state, winner, margin, travel, sums, peak), info
 
 
 def _reassign(tracked: Tracked, data: Batch) -> tuple[Array, Array, Sums]:
     prototypes = tracked.state.prototypes
     n, (k, features) = len(data.x), prototypes.shape
     groups, kept_groups = _groups(n, k, features)
-    size = min(tile_size(scratch(k, features)), max(n // 1024, 32) * 32)
+    # Small tiles waste less when few rows are stale, but a product needs rows to repay its threads.
+    size = max(n // 32, 1024 if features <= FEW_FEATURES else min(n // 8, 8192)) // 32 * 32
+    size = min(size, tile_size(scratch(k, features)))
     penalty = jnp.where(tracked.state.competing, 0, jnp.inf).astype(prototypes.dtype)
-    counted = jnp.append(tracked.peak[0] > 0, False)
+    counted, (own, rival) = jnp.append(tracked.peak[0] > 0, False), tracked.travel
 
     def look(kept: tuple[Array, Array, Sums], rows: Array) -> tuple[Array, Array, Sums]:
         winner, margin, sums = kept
-        x, old = take(data.x, rows), take(tracked.winner, rows)
+        x, old = take(data.x, rows), take(winner, rows)
         new, upper, lower = contest(x, prototypes, penalty, groups=groups)
         lower = deal(lower.T, kept_groups, jnp.inf).min(0).T
-        fresh = jnp.sqrt(jnp.maximum(lower, 0)) - jnp.sqrt(upper)[:, None]
+        # The floor keeps the margins finite: a row that is in doubt has an infinite upper bound.
+        gap = jnp.maximum(jnp.sqrt(jnp.maximum(lower, 0)) - jnp.sqrt(upper)[:, None], 0)
+        fresh = (gap + take(own, new)[:, None] + rival[None]) * (1 - 4 * jnp.finfo(x.dtype).eps)
 
         def transfer(sums: Sums, slots: Array) -> Sums:
             weight = (slots < size).astype(x.dtype)
@@ -133,9 +140,12 @@ def _reassign(tracked: Tracked, data: Batch) -> tuple[Array, Array, Sums]:
 
         changed = (rows < n) & ((new != old) | ~counted[old])
         sums = for_marked(changed, max(size // 16, 1), transfer, sums)
-        return winner.at[rows].set(new, mode="drop"), margin.at[rows].set(fresh, mode="drop"), sums
+        # Adding the difference orders the write after the read, which spares XLA a copy.
+        winner = winner.at[rows].add(new - old, mode="drop")
+        return winner, margin.at[rows].set(fresh, mode="drop"), sums
 
-    stale = tracked.margin.min(1) <= 0
+    limit = jnp.where(counted, jnp.append(own, 0), jnp.inf)
+    stale = jnp.min(tracked.margin - rival[None], axis=1) <= take(limit, tracked.winner)
     return for_marked(stale, size, look, (tracked.winner, tracked.margin, tracked.sums))
 
 
@@ -145,9 +155,9 @@ def _groups(rows: int, k: int, features: int) -> tuple[int, int]:
     Small groups spare more rows, which pays for their upkeep when rows are wide.
     """
     fewest = fewest_groups(k, features)
-    groups = max(fewest, min(k, k * features // 1024 // 8 * 8))
-    if features <= 8 or groups < 16:
+    if features <= FEW_FEATURES or (k < 16 and features < 128):
         return fewest, 1
+    groups = min(k, max(fewest, 16, k * features // 1024 // 8 * 8))
     return groups, min(groups, max(1, _MOST_MARGINS // rows))
 
 

@@ -16,7 +16,7 @@ from jax import Array, lax
 from ujax.numerics.sums import dot
 from ujax.numerics.tiles import for_marked, take
 
-_FEW_FEATURES = 8
+FEW_FEATURES = 8
 LARGEST_GROUP = 16
 
 
@@ -35,13 +35,13 @@ def squared_distance(x: Array, w: Array, missing: bool = False) -> Array:
 
 def fewest_groups(k: int, features: int) -> int:
     """The number of groups at which `contest` is fastest."""
-    groups = -(-k // (8 if 4 < features <= _FEW_FEATURES else LARGEST_GROUP))
+    groups = -(-k // (8 if 4 < features <= FEW_FEATURES else LARGEST_GROUP))
     return groups if groups < 16 else -(-groups // 8) * 8
 
 
 def scratch(k: int, features: int) -> int:
     """The numbers that `contest` holds for each row."""
-    return max(k // 2 if features <= _FEW_FEATURES else k, features)
+    return max(k // 2 if features <= FEW_FEATURES else k, features)
 
 
 def deal(values: Array, groups: int, fill: float) -> Array:
@@ -70,7 +70,7 @@ def contest(
     eps, depth = jnp.finfo(x.dtype).eps, 2 + features**0.5
     relative = eps * (depth + LARGEST_GROUP)
     dealt = deal(prototypes, groups, 0), deal(penalty.T, groups, jnp.inf)
-    if features <= _FEW_FEATURES:
+    if features <= FEW_FEATURES:
         index, best, rivals = _tournament(_by_differences(x, *dealt, missing), axis=0)
         return Contest(jnp.minimum(index, k - 1), best * (1 + relative), rivals.T * (1 - relative))
 
@@ -96,7 +96,7 @@ def contest(
 
 def _is_small(rows: int, k: int, features: int) -> bool:
     """Whether the plain formula, which is quick to compile, is about as quick to run."""
-    return rows * k * (features + 16) <= (2**19 if features <= _FEW_FEATURES else 2**21)
+    return rows * k * (features + 16) <= (2**19 if features <= FEW_FEATURES else 2**21)
 
 
 def _by_differences(x: Array, prototypes: Array, penalty: Array, missing: bool) -> list[Array]:
@@ -154,7 +154,9 @@ def _tournament(places: list[Array], axis: int) -> tuple[Array, Array, Array]:
         )
         best, runner_up = lax.min(best, key), lax.min(runner_up, lax.max(best, key))
 
-    best, runner_up = (lax.bitcast_convert_type(key, dtype) for key in (best, runner_up))
+    # XLA would repeat the chain for each use of its result, but it never repeats a division.
+    one = lax.optimization_barrier(jnp.ones((), dtype))
+    best, runner_up = (lax.bitcast_convert_type(key, dtype) / one for key in (best, runner_up))
     overall, groups = best.min(axis, keepdims=True), best.shape[axis]
     group = lax.broadcasted_iota(dtype, best.shape, axis)
     winning = jnp.where(best == overall, group, groups).min(axis, keepdims=True)
