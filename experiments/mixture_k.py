@@ -1,0 +1,35 @@
+"""Choose a mixture's k and type of covariance, by BIC and by held-out likelihood."""
+
+import jax
+import numpy as np
+
+import _common
+from ujax import gmm, plot
+from ujax.plot.mixtures import ellipses
+
+
+def main(options: _common.Options) -> None:
+    key, rng = jax.random.key(options.seed), np.random.default_rng(options.seed)
+    centres, which = np.array([[0, 0], [6, 1], [1, 6], [7, 7]]), rng.integers(4, size=800)
+    roots = np.array([[[1, 0], [1, 0.5]], [[0.4, 0], [0, 1.3]], [[1.2, 0], [-0.9, 0.5]], np.eye(2)])
+    x = centres[which] + (roots[which] @ rng.normal(size=(800, 2, 1)))[:, :, 0]
+    kinds = ["diag"] if options.quick else ["full", "tied", "diag", "spherical"]
+    methods = {"bic": "BIC"} | ({} if options.quick else {"held_out": "held-out −log p, nats"})
+    speed = {"restarts": 1, "start": "random"} if options.quick else {}
+
+    picture, axes = plot.figure(1, len(methods) + 1)
+    numbers = {}
+    for ax, (method, label) in zip(axes[1:], methods.items(), strict=True):
+        chosen = gmm.select_k(key, x, range(2, 10), covariance=kinds, method=method, **speed)
+        for (kind, scores), marker in zip(chosen.scores.items(), "os^v", strict=False):
+            ax.plot(chosen.ks, scores, marker=marker, markersize=4, label=kind)
+        ax.set(xlabel="k", ylabel=label, title=f"Chosen: k={chosen.k}, {chosen.covariance}")
+        ax.legend()
+        numbers[method] = {"k": chosen.k, "covariance": chosen.covariance, "scores": chosen.scores}
+    axes[0].scatter(*x.T, s=5, color="0.6", linewidths=0)
+    ellipses(chosen.state, axes[0]).set(xlabel="x₁", ylabel="x₂", title="The chosen mixture")
+    options.write("mixture_k", picture, numbers)
+
+
+if __name__ == "__main__":
+    _common.run(main)
