@@ -36,6 +36,7 @@ SHAPES = (
     ("mnist", 256),
 )
 SIPU = ("a1", "a3", "birch1", "s1", "s2", "s3", "s4", "unbalance")
+CHOOSE_K = ("a1", "s1", "s2", "unbalance")
 STEPS = 100
 Part = Literal["lloyd", "default", "clusters", "start-up"]
 
@@ -156,7 +157,7 @@ def clusters(name: str) -> dict[str, Any]:
     row: dict[str, Any] = {"data": name, "k": k}
     for library, fits in found.items():
         row[f"{library}, of 20"] = sum(int(metrics.centroid_index(c, true)) == 0 for c in fits)
-    for method in ("elbow", "silhouette", "cv") if k <= 40 else ():
+    for method in ("elbow", "silhouette", "cv") if name in CHOOSE_K else ():
         row[method] = kmeans.select_k(jax.random.key(0), x, range(1, 41), method=method).k
     return row
 

@@ -43,7 +43,8 @@ def main(options: Options) -> None:
         ax.set_aspect("equal", adjustable="datalim")
     legend = (
         "Shape: true cluster\nColour: cluster found\nStar: centre\nARI: adjusted Rand index\n\n"
-        "Above, the search is at fault.\nBelow, the wrong answer has the\nlower inertia, so no search helps."
+        "Above, the search is at fault.\nBelow, the wrong answer has the\n"
+        "lower inertia, so no search helps."
     )
     axes[0, 2].text(0.1, 0.5, legend, va="center")
     options.write("kmeans_failures", picture, numbers)

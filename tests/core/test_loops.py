@@ -108,3 +108,14 @@ def test_patience_needs_a_scalar_monitor():
         ujax.train(scale, state, ROWS, patience=2)
     with pytest.raises(ValueError, match="one number"):
         ujax.train(scale, state, ROWS, patience=2, monitor=lambda state: state)
+
+
+def test_a_checkpoint_of_another_run_is_refused(tmp_path):
+    def run(factor=2.0, rows=ROWS, seed=0):
+        options = {"key": jax.random.key(seed), "checkpoint": tmp_path / "run"}
+        return ujax.train(scale, {"w": 1.0, "factor": factor}, rows, epochs=3, **options)[0]["w"]
+
+    assert run() == run() == 8
+    for change in ({"factor": 3.0}, {"rows": ROWS + 1}, {"seed": 1}):
+        with pytest.raises(ValueError, match="other data, settings or key"):
+            run(**change)

@@ -38,9 +38,7 @@ class Tracked(NamedTuple):
 
     state: Any
     winner: Array
-    margin: (
-        Array  # Rows x groups, with the travel until then added, so that it need not be updated.
-    )
+    margin: Array  # Rows x groups, plus the travel so far, so that steps need not rewrite it.
     travel: tuple[Array, Array]  # How far each centre, and the fastest of each group, has moved.
     sums: Sums
     peak: Array  # Each centre's largest count and error since its sums were made afresh, or 0.

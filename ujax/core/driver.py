@@ -17,7 +17,9 @@ from flax import struct
 from jax import Array, lax
 
 from ujax.core import validation
+from ujax.core.checkpoint import load, save
 from ujax.core.schedules import as_pytree
+from ujax.numerics import noise
 
 _CHUNK_ROUNDS = 64
 _CHUNK_SECONDS = 0.5
@@ -98,13 +100,13 @@ def run(
         if checkpoint is not None:
             raise ValueError("checkpoint cannot be written under jit, vmap or sweep. Leave it out.")
         now, entries = _chunk(job, now, entry, rounds, size=rounds, scan=differentiable)
-        last = jnp.minimum(jnp.arange(rounds), now.rounds - 1)
-        entries = jax.tree.map(lambda leaf: leaf[last], entries)
+        reached = jnp.minimum(jnp.arange(rounds), now.rounds - 1)
+        entries = jax.tree.map(lambda leaf: leaf[reached], entries)
     else:
         now, entries = _drive(job, now, entry, rounds, unit, progress, checkpoint)
         last = np.minimum(np.arange(rounds), int(now.rounds) - 1)
         entries = jax.device_put(jax.tree.map(lambda leaf: leaf[last], entries))
-    history = History(*entries, steps=now.rounds, converged=now.converged)
+    history = History(entries[0], entries[1], now.rounds, now.converged)
     return (now.state if now.best is None else now.best[0]), history
 
 
@@ -171,11 +173,9 @@ def _drive(
     start = now.state
     entries = jax.tree.map(lambda leaf: np.zeros((rounds, *leaf.shape), leaf.dtype), blank)
     if checkpoint is not None:
-        from ujax.core.checkpoint import load, save
-
+        origin = _fingerprint((job, start))
         if os.path.exists(checkpoint):
-            saved = load(checkpoint, like={"run": now._asdict(), "history": entries})
-            now, entries = _Run(**saved["run"]), jax.tree.map(np.array, saved["history"])
+            now, entries = _resume(checkpoint, origin, now, entries)
 
     # Placing everything first gives the first chunk the same signature as those that follow.
     job, now = jax.device_put((job, now))
@@ -199,12 +199,32 @@ def _drive(
             if int(now.fault) or ((stopped or saving) and _overflowed(now.state, start)):
                 raise _diverged(int(now.fault), f"{unit} {done}")
             if saving:
-                save(checkpoint, {"run": now._asdict(), "history": entries})
+                save(checkpoint, {"run": now._asdict(), "history": entries, "origin": origin})
                 saved_at = time.perf_counter()
             if (loss := field(entries[0], "loss")) is not None:
                 bar.set_postfix(loss=f"{np.mean(loss[done - 1]):.5g}", refresh=False)
             bar.update(ran)
     return now, entries
+
+
+def _resume(path: Any, origin: np.ndarray, now: _Run, entries: Any) -> tuple[_Run, Any]:
+    saved = load(path, like={"run": now._asdict(), "history": entries, "origin": origin})
+    if not np.allclose(saved["origin"], origin, rtol=1e-4, atol=0, equal_nan=True):
+        raise ValueError(
+            f"checkpoint {path} is from a run with other data, settings or key. "
+            "Delete it, or name another file."
+        )
+    return _Run(**saved["run"]), jax.tree.map(np.array, saved["history"])
+
+
+def _fingerprint(tree: Any) -> np.ndarray:
+    """Each leaf's magnitude. Unlike a hash, it survives the rounding of another machine."""
+    sizes = []
+    for leaf in jax.tree.leaves(tree):
+        is_key = jnp.issubdtype(jax.typeof(leaf).dtype, jax.dtypes.prng_key)
+        values = np.ravel(noise.seed(leaf) if is_key else leaf)
+        sizes.append(np.nansum(np.abs(values[:: len(values) // 2**20 | 1], dtype=float)))
+    return np.array(sizes)
 
 
 def _overflowed(state: Any, start: Any) -> bool:

@@ -160,8 +160,8 @@ def _tournament(places: list[Array], axis: int) -> tuple[Array, Array, Array]:
     overall, groups = best.min(axis, keepdims=True), best.shape[axis]
     group = lax.broadcasted_iota(dtype, best.shape, axis)
     winning = jnp.where(best == overall, group, groups).min(axis, keepdims=True)
-    place = lax.bitcast_convert_type(overall, integer) & (LARGEST_GROUP - 1)
-    index = place.astype(jnp.int32) * groups + winning.astype(jnp.int32)
+    places_won = lax.bitcast_convert_type(overall, integer) & (LARGEST_GROUP - 1)
+    index = places_won.astype(jnp.int32) * groups + winning.astype(jnp.int32)
     return index.squeeze(axis), overall.squeeze(axis), jnp.where(group == winning, runner_up, best)
 
 

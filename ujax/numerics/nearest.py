@@ -14,7 +14,7 @@ from ujax.numerics.tiles import map_tiles, tile_size
 class Nearest(NamedTuple):
     """Each row's winner and squared distance to it, and on request the same for the runner-up."""
 
-    index: Array
+    index: Array  # type: ignore[assignment]
     distance: Array
     second_index: Array | None = None
     second_distance: Array | None = None

@@ -12,8 +12,8 @@ Carry = TypeVar("Carry")
 
 _WORD = 32
 # For each byte, the positions of its set bits from the top down.
-_SET_BITS = np.uint8(
-    [sorted(range(7, -1, -1), key=lambda bit: ~byte >> bit & 1) for byte in range(256)]
+_SET_BITS = np.array(
+    [sorted(range(7, -1, -1), key=lambda bit: ~byte >> bit & 1) for byte in range(256)], np.uint8
 ).ravel()
 
 
