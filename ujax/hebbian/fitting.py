@@ -21,14 +21,21 @@ from ujax.hebbian.linear import (
     statistics,
     update,
 )
-from ujax.numerics.tiles import sum_tiles
+from ujax.numerics.tiles import sum_tiles, take
 
 _SMALL_CELLS = 2**22  # Up to here, full passes cost less than compiling a head start.
 _HEAD_START_STEPS = 64
 
 
 def fit(
-    rule: type[Rule], key: Array, x: Any, k: int, *, weight: Any = None, **options: Any
+    rule: type[Rule],
+    key: Array,
+    x: Any,
+    k: int,
+    *,
+    weight: Any = None,
+    epochs: int | None = None,
+    **options: Any,
 ) -> tuple[Rule, History]:
     """Train ``k`` units. The other options are those of `linear.init` and of the loop.
 
@@ -38,8 +45,9 @@ def fit(
     """
     data = validation.dataset(x, weight=weight)
     data = Batch(data.x, weight=data.weight)
-    if any(options.get(name) is not None for name in ("learning_rate", "epochs", "batch_size")):
-        loop = {"epochs": 10} | loop_options(options, train)
+    online = epochs, options.get("learning_rate"), options.get("batch_size")
+    if any(option is not None for option in online):
+        loop = {"epochs": 10 if epochs is None else epochs} | loop_options(options, train)
         state, history = train(update, init(rule, key, data, k, **options), data, key=key, **loop)
         _check_stable(state)
         return state, history
@@ -67,8 +75,8 @@ def _head_start(state: Rule, data: Batch) -> Rule:
     def step(state: Rule, rows: Array) -> tuple[Rule, None]:
         # Rows are gathered a tile at a time, so that they stay in the cache.
         def of_tile(rows: Array, weight: Array) -> Statistics:
-            weight = weight if data.weight is None else weight * data.weight[rows]
-            return statistics(state, Batch(data.x[rows], weight=weight))
+            weight = weight if data.weight is None else weight * take(data.weight, rows)
+            return statistics(state, Batch(take(data.x, rows), weight=weight))
 
         stats = sum_tiles(of_tile, rows, jnp.ones(len(rows), state.dtype), tile)
         return apply(state, stats)[0], None

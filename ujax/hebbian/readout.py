@@ -173,15 +173,22 @@ def predict(state: State, x: Any) -> Array:
 
 
 def fit(
-    key: Array, x: Any, y: Any = None, *, weight: Any = None, **options: Any
+    key: Array,
+    x: Any,
+    y: Any = None,
+    *,
+    weight: Any = None,
+    epochs: int | None = None,
+    **options: Any,
 ) -> tuple[State, History]:
     """Fit the layer in one pass. The other options are those of `init`.
 
     Given a ``learning_rate``, ``epochs`` or ``batch_size``, it runs `ujax.train` with its options.
     """
     data = validation.dataset(x, y, weight)
-    if any(options.get(name) is not None for name in ("learning_rate", "epochs", "batch_size")):
-        loop = {"epochs": 10} | loop_options(options, train)
+    online = epochs, options.get("learning_rate"), options.get("batch_size")
+    if any(option is not None for option in online):
+        loop = {"epochs": 10 if epochs is None else epochs} | loop_options(options, train)
         return train(update, init(key, data, **options), data, key=key, **loop)
     options.pop("batch_size", None)
     loop = {"max_steps": 1} | loop_options(options, converge)
