@@ -18,7 +18,7 @@ from ujax import plot, wta
 
 PATTERNS, FEATURES, CHANGED, NOISE = 8, 32, 8, 0.3
 # How many units there are, and how many of those start in reserve.
-LAYERS = {"8 units": (8, 0), "16 units": (16, 0), "16 units, 8 in reserve": (16, 8)}
+LAYERS = {"8 units": (8, 0), "16 units": (16, 0), "8 + 8 in reserve": (16, 8)}
 
 
 @dataclass(kw_only=True)

@@ -36,7 +36,7 @@ def main(options: Options) -> None:
     tables = {"spirals": spirals(rng, 200 if options.quick else 2000)}
     if not options.quick:
         tables["digits"] = datasets.load_digits(return_X_y=True)
-        for name in ("iris", "wine", "breast_cancer"):
+        for name in ("wine", "breast_cancer"):
             x, y = getattr(datasets, f"load_{name}")(return_X_y=True)
             tables[name] = scale(x), y
     variants = ("lvq1", "glvq") if options.quick else get_args(lvq.Variant)

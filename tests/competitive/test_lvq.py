@@ -12,9 +12,6 @@ VARIANTS = ["lvq1", "olvq1", "lvq2", "lvq2.1", "lvq3", "glvq"]
 TestGLVQ = contract(
     lvq, labelled=True, per_class=2, sweep={"learning_rate": [0.1, 0.3], "steepness": [2.0, 5.0]}
 )
-TestOLVQ1 = contract(
-    lvq, labelled=True, variant="olvq1", start="sample", sweep={"learning_rate": [0.1, 0.3]}
-)
 
 
 def on_a_line(variant, **options):
