@@ -27,6 +27,8 @@ def silhouette(x: Any, labels: Any, *, weight: Any = None, k: int | None = None)
     if k is None:
         names, labels = np.unique(np.asarray(labels), return_inverse=True)
         k = len(names)
+    elif not validation.is_traced(labels) and not np.isin(labels, np.arange(k)).all():
+        raise ValueError(f"labels must be 0 to {k - 1}. For any others, leave k out.")
     return _silhouette(validation.dataset(x, labels, weight), k)
 
 

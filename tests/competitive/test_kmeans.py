@@ -231,3 +231,24 @@ def test_lists_frames_and_raw_keys_just_work(key, blobs):
         state, _ = kmeans.fit(jax.random.PRNGKey(0), x, 4)
         np.testing.assert_array_equal(state.prototypes, expected.prototypes)
         np.testing.assert_array_equal(kmeans.predict(state, x), kmeans.predict(expected, whole))
+
+
+def test_cosine_with_too_few_directions_ends_with_a_warning(key, rng):
+    for _ in range(8):
+        x = np.repeat(rng.normal(size=(3, 4)), 100, axis=0)
+        with pytest.warns(UserWarning, match="fewer distinct rows"):
+            assert kmeans.fit(key, x, 5, metric="cosine", relocate=False)[1].converged
+    with pytest.raises(ValueError, match="Every row of x is zero"):
+        kmeans.fit(key, 0 * x, 5, metric="cosine")
+
+
+def test_revival_does_not_need_heavy_weights(key, blobs):
+    options = {"start": [[5, 5], [1e3, 1e3]], "weight": np.full(400, 1e-4), "epochs": 3}
+    state, _ = kmeans.fit(key, blobs, 2, batch_size=20, **options)
+    assert len(np.unique(kmeans.predict(state, blobs))) == 2
+
+
+def test_inertia_skips_padding(key):
+    state = kmeans.init(key, [0], 1)
+    batch = ujax.Batch(np.float32([[3], [np.nan]]), weight=np.float32([2, 0]))
+    assert kmeans.inertia(state, batch) == jax.jit(kmeans.inertia)(state, batch) == 18

@@ -50,3 +50,8 @@ def test_as_many_clusters_as_distinct_rows(key, method):
 def test_bad_requests(key, blobs, ks, method, message):
     with pytest.raises(ValueError, match=message):
         kmeans.select_k(key, blobs, ks, method=method)
+
+
+def test_cross_validation_is_not_fooled_by_constant_or_repeated_columns(key, blobs):
+    x = np.concatenate([blobs, blobs, np.ones((400, 2))], axis=1)
+    assert kmeans.select_k(key, x, [4, 5, 6, 20], method="cv").k == 5

@@ -31,3 +31,9 @@ def test_any_function_of_the_step_is_a_schedule(key):
     state = wta.init(key, [0], 1, learning_rate=lambda step: 1 / (step + 1))
     state, _ = jax.lax.scan(wta.update, state, np.float32([2, 4, 9]).reshape(3, 1, 1))
     assert state.prototypes[0, 0] == pytest.approx(5)
+
+
+def test_a_function_keeps_the_states_dtype(key):
+    with jax.enable_x64():
+        state = wta.init(key, np.float32([0]), 1, learning_rate=lambda step: np.float64(0.5))
+        assert wta.update(state, np.ones((1, 1)))[0].dtype == np.float32

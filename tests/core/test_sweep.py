@@ -58,3 +58,11 @@ def test_bad_sweeps(key):
         ujax.sweep(lambda k: jnp.ones(k), k=[1, 2], static=["k"])
     with pytest.raises(ValueError, match="rate must be a list"):
         ujax.sweep(lambda rate: rate, rate=0.1)
+
+
+def test_a_looped_member_that_diverges_gives_nan():
+    def run(factor):
+        update = lambda w, batch: (w * factor, {"loss": w})  # noqa: E731
+        return ujax.train(update, 1.0, np.ones((1, 1)), epochs=4)[0]
+
+    np.testing.assert_array_equal(ujax.sweep(run, factor=[1e20, 2], static="factor"), [np.nan, 16])

@@ -59,6 +59,8 @@ def test_bad_rows_are_refused_everywhere(key, rule, x, message):
         (kmeans, {"start": with_cell(np.nan)[4:]}, "start holds NaN"),
         (kmeans, {"active": 3}, "active must be .* at most 2"),
         (kmeans, {"tol": -1}, "tol must be"),
+        (kmeans, {"epochs": 3}, "Pass batch_size"),
+        (kmeans, {"batch_size": 3, "tol": 0.1}, "use epochs"),
         (wta, {"learning_rate": -0.1}, "learning_rate must be .* at least 0"),
         (wta, {"learning_rate": [0.1, 0.2]}, "ujax.sweep"),
         (wta, {"leak": ujax.decay(2, 1, 5)}, "leak must be .* at most 1"),

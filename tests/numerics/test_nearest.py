@@ -74,3 +74,11 @@ def test_never_holds_rows_by_prototypes(n, features, k):
 def test_a_wrong_width_is_refused():
     with pytest.raises(ValueError, match="same number of columns"):
         nearest(np.zeros((4, 3)), np.zeros((2, 2)))
+
+
+def test_a_bad_row_spoils_no_other(rng):
+    x = np.float32(rng.normal(size=(4000, 16)))
+    prototypes = x[-32:].copy()
+    x[0, :2] = np.nan, np.inf
+    expected = cdist(x[1:], prototypes).argmin(1)
+    np.testing.assert_array_equal(nearest(x, prototypes).index[1:], expected)

@@ -24,7 +24,7 @@ from ujax.core import validation
 from ujax.core.batch import Batch, batch_update, unpack
 from ujax.core.driver import History
 from ujax.core.loops import converge, loop_options, train
-from ujax.core.readouts import rowwise, total
+from ujax.core.readouts import rowwise, summed, total
 from ujax.numerics.contest import scratch
 from ujax.numerics.nearest import Nearest, nearest
 from ujax.numerics.sums import compensated_add, divide, normalize
@@ -149,6 +149,9 @@ def statistics(state: State, batch: Any) -> Statistics:
 @jax.jit
 def apply(state: State, stats: Statistics) -> tuple[State, Info]:
     """Move each centre to its mean, and deal with the empty ones."""
+    if state.metric == "cosine":  # Normalising leaves equal directions a rounding apart.
+        rounding = stats.count * (4 * jnp.finfo(state.dtype).eps) ** 2
+        stats = stats._replace(error=jnp.where(stats.error > rounding, stats.error, 0))
     mass, (residual, count_residual) = stats.count.sum(), state.residuals
     unseen = jnp.where(mass < 0.999 * state.hyper.window, 1 - divide(mass, state.hyper.window), 0)
     memory = jnp.where(mass > 0, jnp.maximum(state.hyper.memory, unseen), 1)
@@ -161,7 +164,9 @@ def apply(state: State, stats: Statistics) -> tuple[State, Info]:
 
     empty = state.competing & (counts == 0)
     # A few mini-batches may miss a centre by chance.
-    revive = empty & ((memory == 0) | (counts.sum() >= 10 * state.hyper.active))
+    revive = empty & (
+        (memory == 0) | (jnp.maximum(counts.sum(), state.step) >= 10 * state.hyper.active)
+    )
     revive &= (state.empty == "split") & (stats.error.max() > 0)
     prototypes = relocation.revive(prototypes, stats, revive, state.step)
     if state.metric == "cosine":
@@ -200,7 +205,7 @@ def distortion(state: State, x: Any) -> Array:
 
 def inertia(state: State, x: Any, weight: Any = None) -> Array:
     """The weighted sum of squared distances to the nearest centres."""
-    return total(distortion(state, x), weight)
+    return summed(distortion, state, x, weight)
 
 
 @rowwise()
@@ -234,13 +239,17 @@ def fit(
         restarts: Keep the best of this many starts.
         batch_size: Finish with mini-batch steps, in place of Lloyd's.
     """
-    key, data = validation.key(key), validation.dataset(x, weight=weight)
+    key, data = validation.key(key), _dataset(x, weight, options)
     restarts, is_given = validation.size("restarts", restarts), not isinstance(start, str)
     relocate = not is_given if relocate is None else relocate
     loop = loop_options(options, converge if batch_size is None else train)
     seeding.check_enough_rows(validation.size("k", k), len(data.x))
-    if options.get("metric") == "cosine":
-        data = units.directions(data)
+    if batch_size is None and options.keys() & {"epochs", "sampler"}:
+        raise ValueError(
+            "epochs and sampler are for mini-batches. Pass batch_size, or use max_steps."
+        )
+    if options.keys() & {"max_steps", "tol"}:
+        raise ValueError("max_steps and tol are for full batches. With batch_size, use epochs.")
 
     def attempt(key: Array) -> State:
         state = init(key, data, k, start=start, **options)
@@ -281,9 +290,7 @@ def select_k(
     ``method`` is "elbow" (where the drops in inertia shrink most), "silhouette", or "cv" (held-out
     likelihood, the only one that can find a single cluster).
     """
-    key, data = validation.key(key), validation.dataset(x, weight=weight)
-    if options.get("metric") == "cosine":
-        data = validation.dataset(units.directions(data))
+    key, data = validation.key(key), _dataset(x, weight, options)
 
     def fit_masked(data: Batch, k: int, active: int) -> State:
         with warnings.catch_warnings():
@@ -291,6 +298,16 @@ def select_k(
             return fit(key, data, k, active=active, **options)[0]
 
     return selection.select_k(fit_masked, key, data, ks, method)
+
+
+def _dataset(x: Any, weight: Any, options: dict[str, Any]) -> Batch:
+    data = validation.dataset(x, weight=weight)
+    if options.get("metric") != "cosine":
+        return data
+    data = units.directions(data)
+    if not validation.is_traced(data) and not np.any(np.asarray(data.weight)):
+        raise ValueError('Every row of x is zero, and has no direction. Use metric="euclidean".')
+    return validation.dataset(data)
 
 
 @jax.jit

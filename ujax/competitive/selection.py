@@ -58,10 +58,10 @@ def select_k(
     if method == "elbow":
         scores = [_elbow(inertia, k) for k in tried]
     elif method == "silhouette":
-        rows = _rows(data, np.asarray(permutation(key, n, min(n, _SILHOUETTE_ROWS))))
+        rows = _sample(key, data, _SILHOUETTE_ROWS)
         scores = [_silhouette(states[k], rows) for k in tried]
     else:
-        scores = _cross_validate(masked, key, data, tried)
+        scores = _cross_validate(masked, key, data, tried, _dimension(states[tried[-1]], key, data))
 
     best = tried[int(np.argmax(scores))]
     state = jax.tree.map(lambda leaf: leaf[:best] if leaf.ndim else leaf, states[best])
@@ -86,13 +86,15 @@ def _silhouette(state: Any, data: Batch) -> float:
     return float(metrics.silhouette(data.x, labels, weight=data.weight, k=k))
 
 
-def _cross_validate(fit: Fit, key: Array, data: Batch, ks: list[int]) -> list[float]:
+def _cross_validate(
+    fit: Fit, key: Array, data: Batch, ks: list[int], dimension: float
+) -> list[float]:
     """The mean held-out log-probability of a row together with its cluster.
 
     Each cluster counts as a round Gaussian. Splitting one narrows it, but costs its rows log 2 to
     say which half they are in, so unlike held-out distortion this score has an optimum.
     """
-    n, features = data.x.shape
+    n = len(data.x)
     order, size = np.asarray(permutation(key, n)), n // _FOLDS
     if size == 0 or n - size < ks[-1]:
         raise ValueError(
@@ -110,12 +112,23 @@ def _cross_validate(fit: Fit, key: Array, data: Batch, ks: list[int]) -> list[fl
             # One extra, average row a cluster keeps a tiny cluster's variance above 0.
             counts = np.bincount(winner, weight, k) + 1
             pooled = max(np.mean(weight * squared), float(np.finfo(state.dtype).tiny))
-            variance = (np.bincount(winner, weight * squared, k) + pooled) / counts / features
-            constant = np.log(counts / counts.sum()) - features / 2 * np.log(2 * np.pi * variance)
+            variance = (np.bincount(winner, weight * squared, k) + pooled) / counts / dimension
+            constant = np.log(counts / counts.sum()) - dimension / 2 * np.log(2 * np.pi * variance)
             winner, squared, weight = _assign(state, test)
             totals[i] += weight @ (constant[winner] - squared / variance[winner] / 2)
         mass += weight.sum()
     return list(totals / mass)
+
+
+def _dimension(state: Any, key: Array, data: Batch) -> float:
+    """How many directions rows spread in about their centres: the participation ratio.
+
+    The number of columns would count constant and repeated ones, and overrate every split.
+    """
+    data = _sample(key, data, 1024)
+    residuals = np.asarray(data.x, float) - np.asarray(state.prototypes)[_assign(state, data)[0]]
+    variances = np.linalg.svdvals(residuals) ** 2
+    return float(variances.sum() ** 2 / np.sum(variances**2)) if variances.any() else 1.0
 
 
 def _assign(state: Any, data: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -123,6 +136,10 @@ def _assign(state: Any, data: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray
     found = nearest(data.x, state.prototypes, state.competing)
     weight = np.ones(len(data.x)) if data.weight is None else np.asarray(data.weight, float)
     return np.asarray(found.index), np.asarray(found.distance, float), weight
+
+
+def _sample(key: Array, data: Batch, most: int) -> Batch:
+    return _rows(data, np.asarray(permutation(key, len(data.x), min(len(data.x), most))))
 
 
 def _rows(data: Batch, indices: np.ndarray) -> Batch:

@@ -28,7 +28,7 @@ from ujax.core import schedules, validation
 from ujax.core.batch import Batch, unpack
 from ujax.core.driver import History
 from ujax.core.loops import loop_options, train
-from ujax.core.readouts import rowwise, total
+from ujax.core.readouts import rowwise, summed
 from ujax.core.schedules import Schedule
 from ujax.numerics.nearest import Nearest, nearest
 from ujax.numerics.sums import divide, dot, moments, normalize, unit_sums
@@ -50,7 +50,7 @@ class Hyper:
 
 
 class State(units.Codebook):
-    wins: Array  # The weight of the rows that each unit has won.
+    has_won: Array
     frequency: Array  # pᵢ
     variance: Array  # s²
     reserve: Array  # How many units are still held back.
@@ -127,7 +127,7 @@ def init(
     )
     return State(
         prototypes=normalize(prototypes) if metric == "dot" else prototypes,
-        wins=jax.device_put(np.zeros(k, dtype)),
+        has_won=jax.device_put(np.zeros(k, bool)),
         frequency=jax.device_put(np.zeros(k, dtype)),
         variance=variance,
         reserve=validation.number("reserve", reserve, "int32", high=most - 1),  # type: ignore[operator,arg-type]
@@ -172,11 +172,11 @@ def update(state: State, batch: Any) -> tuple[State, Info]:
     recent = jnp.maximum(_RECENT_WINS * hyper.active, weight.sum())
     state = state.replace(
         prototypes=jnp.where(state.competing[:, None], moved, state.prototypes),
-        wins=state.wins + won,
+        has_won=state.has_won | (won > 0),
         frequency=state.frequency + (won - weight.sum() * state.frequency) / recent,
         step=state.step + 1,
     )
-    dead = jnp.sum(state.competing & (state.wins == 0))
+    dead = jnp.sum(state.competing & ~state.has_won)
     return state, Info(divide(dot(weight, distance), weight.sum()), dead)
 
 
@@ -218,7 +218,7 @@ def distortion(state: State, x: Any) -> Array:
 
 def inertia(state: State, x: Any, weight: Any = None) -> Array:
     """The weighted sum of squared distances to the winners."""
-    return total(distortion(state, x), weight)
+    return summed(distortion, state, x, weight)
 
 
 def dead_units(state: State, x: Any) -> Array:

@@ -144,6 +144,7 @@ def _chunk(
         rounds, best = now.rounds + 1, now.best
         if patience is not None:
             score = jax.tree.leaves(watched)[0].astype(best[1].dtype)
+            score = jnp.where(jnp.isnan(score), jnp.inf, score)
             best = _select((score < best[1]) | (rounds == 1), (state, score, rounds), best)
             converged |= rounds - best[2] >= patience
         return _Run(state, info, rounds, converged & (fault == 0), fault, best), (info, watched)

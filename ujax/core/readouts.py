@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ujax.core import validation
-from ujax.core.batch import check_width
+from ujax.core.batch import Batch, check_width
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -45,18 +45,23 @@ def rowwise(
             n = len(rows)
             most = min(max(_CHUNK_CELLS // features, 256), 2**16)
             size = 2 ** (max(min(n, most), 8) - 1).bit_length()
-            parts = []
-            for first in range(0, n, size):
+
+            def launch(first: int) -> Any:
                 chunk = rows[first : first + size]
                 validation.check_cells(chunk, state.dtype, missing=missing, first_row=first)
                 if len(chunk) < size:
                     chunk = np.resize(chunk, (size, features))
-                parts.append(
-                    jitted(state, validation.to_device(chunk, state.dtype), *args, **kwargs)
-                )
-                # Dispatch runs ahead, and would queue a copy of all the rows.
-                jax.block_until_ready(parts[-2:-1])
-            return jax.tree.map(lambda *part: jax.device_put(np.concatenate(part)[:n]), *parts)
+                return jitted(state, validation.to_device(chunk, state.dtype), *args, **kwargs)
+
+            part = launch(0)
+            whole = jax.tree.map(lambda a: validation.aligned((n, *a.shape[1:]), a.dtype), part)
+            for first in range(0, n, size):
+                # The next chunk is prepared while this one computes.
+                following = launch(first + size) if first + size < n else None
+                for kept, new in zip(jax.tree.leaves(whole), jax.tree.leaves(part), strict=True):
+                    kept[first : first + size] = np.asarray(new)[: n - first]
+                part = following
+            return jax.device_put(whole)
 
         return cast(Function, readout)
 
@@ -64,11 +69,24 @@ def rowwise(
 
 
 def total(values: Any, weight: Any = None) -> jax.Array:
-    """The weighted sum of a read-out over its rows, with no compile for a new row count."""
-    if weight is not None:
-        weight = validation.weights(weight, len(values))
+    """The weighted sum of one value a row, with no compile for a new row count."""
+    weight = None if weight is None else validation.weights(weight, len(values))
     if validation.is_traced(values, weight):
-        return jnp.sum(values if weight is None else values * weight)
+        return jnp.sum(values if weight is None else weight * jnp.where(weight > 0, values, 0))
     values = np.asarray(values)
-    summed = np.sum(values if weight is None else values * weight, dtype=np.float64)
-    return jax.device_put(summed.astype(validation.float_dtype(values)))
+    terms = values if weight is None else weight * np.where(weight > 0, values, 0)
+    return jax.device_put(terms.sum(dtype=np.float64).astype(validation.float_dtype(values)))
+
+
+def summed(readout: Callable[[Any, Any], Any], state: Any, x: Any, weight: Any) -> jax.Array:
+    """The `total` of a read-out over rows or a `Batch`. Rows of weight 0 may hold anything."""
+    if isinstance(x, Batch):
+        x, weight = x.x, x.weight if weight is None else weight
+    if weight is not None:
+        x = validation.table(x)
+        real = validation.weights(weight, len(x))[:, None] > 0
+        if validation.is_traced(x, real):
+            x = jnp.where(real, x, 0)
+        elif not real.all():
+            x = np.where(real, x, 0)
+    return total(readout(state, x), weight)

@@ -83,8 +83,12 @@ def cast(name: str, schedule: Schedule, dtype: DTypeLike, **limits: Any) -> Sche
             validation.number(name, value, **limits)
         return jax.tree.map(lambda leaf: validation.number(name, leaf, dtype), schedule)
     if callable(schedule):
-        return as_pytree(schedule)
+        return jax.tree_util.Partial(_typed, as_pytree(schedule), validation.number(name, 0, dtype))
     return validation.number(name, schedule, dtype, **limits)
+
+
+def _typed(schedule: Schedule, like: Array, step: ArrayLike) -> Array:
+    return jnp.asarray(schedule(step), like.dtype)
 
 
 def at(schedule: Schedule, step: ArrayLike) -> Array:

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ujax.core import validation
+from ujax.core.driver import DivergedError
 
 
 def sweep(
@@ -25,7 +26,8 @@ def sweep(
     """Call ``function`` at every combination of the keywords' values.
 
     Numbers, and pytrees of them such as keys and schedules, are vmapped. Everything else is
-    looped. A member that diverges gives NaN and spoils no other.
+    looped. A member that diverges gives NaN and spoils no other. Vmapped values are traced, so
+    rules cannot check their range.
 
     Args:
         function: Takes one value of each axis by keyword, and returns any pytree.
@@ -57,7 +59,10 @@ def sweep(
             return function(**dict(zip(mapped + looped, values + setting, strict=True)))
 
         if not mapped:
-            return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], call(()))
+            try:
+                return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], call(()))
+            except DivergedError as error:
+                return error
         # A short last chunk repeats its last member, so that it needs no compile of its own.
         chunk = [members[min(first + i, len(members) - 1)] for i in range(size)]
         result = jax.block_until_ready(jax.vmap(call)(jax.tree.map(_stack, *chunk)))
@@ -66,6 +71,7 @@ def sweep(
     hidden = None if progress is None else not progress
     bar = tqdm(jobs, unit="chunk", disable=hidden, delay=0 if progress else 2)
     results = [run(*job) for job in bar]
+    results = _nan_for_errors(results)
     _check_alike(results, looped)
     order = looped + mapped
 
@@ -137,6 +143,18 @@ def _stack(*leaves: Any) -> jax.Array:
 def _layout(tree: Any, first_axis: int) -> tuple[Any, ...]:
     leaves, structure = jax.tree.flatten(tree)
     return structure, *(np.shape(leaf)[first_axis:] for leaf in leaves)
+
+
+def _nan_for_errors(results: list[Any]) -> list[Any]:
+    """Members that were not traced raise when they diverge. Give them NaN, as the others get."""
+    sound = [result for result in results if not isinstance(result, DivergedError)]
+    if not sound:
+        raise results[0]
+
+    def blank(leaf: jax.Array) -> jax.Array:
+        return leaf * jnp.nan if jnp.issubdtype(leaf.dtype, jnp.inexact) else jnp.zeros_like(leaf)
+
+    return [jax.tree.map(blank, sound[0]) if isinstance(r, DivergedError) else r for r in results]
 
 
 def _check_alike(results: list[Any], looped: list[str]) -> None:

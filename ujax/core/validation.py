@@ -96,12 +96,16 @@ def to_device(array: Any, dtype: DTypeLike) -> Array:
     """A copy of the array on the device, cast to ``dtype``."""
     if isinstance(array, jax.core.Tracer):
         return array.astype(dtype)
-    # JAX adopts a 64-byte aligned buffer as it is, and NumPy fills one three times as fast.
-    size = array.size * np.dtype(dtype).itemsize
+    buffer = aligned(array.shape, dtype)
+    np.copyto(buffer, array, casting="unsafe")
+    return jax.device_put(buffer)
+
+
+def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """An empty array that JAX can adopt with no copy. NumPy fills it three times as fast."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.empty(size + 64, np.uint8)
-    aligned = raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(array.shape)
-    np.copyto(aligned, array, casting="unsafe")
-    return jax.device_put(aligned)
+    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 def check_cells(

@@ -118,7 +118,8 @@ def _by_product(
 ) -> tuple[list[Array], Array]:
     """Squared distances for each place, groups along ``axis``, and norms that bound their error."""
     sample = x[:: -(-len(x) // 16)]
-    origin = jnp.nan_to_num(jnp.nanmean(sample, axis=0)) if missing else sample.mean(0)
+    finite = jnp.isfinite(sample)  # Or one bad row would spoil the whole tile.
+    origin = jnp.sum(sample, axis=0, where=finite) / jnp.maximum(finite.sum(0), 1).astype(x.dtype)
     x, w = x - origin[None], prototypes.reshape(-1, len(origin)) - origin[None]
 
     def outer(of_rows: Array, of_units: Array) -> Array:
