@@ -68,7 +68,9 @@ def means(key: Array, start: Any, data: Batch, seen: Survey, k: int, active: Arr
     validation.choice("start", start, _NAMES)
     rows = Batch(seen.standardised, weight=seen.sample.weight)
     if start == "k-means" and k > 1:
-        centres = kmeans.fit(key, rows, k, active=active)[0].prototypes
+        # A few centres on a small table are better served by restarts, which compile nothing.
+        relocate = k > 4 or len(data.x) > _SAMPLE_ROWS
+        centres = kmeans.fit(key, rows, k, active=active, relocate=relocate)[0].prototypes
     else:
         centres = (seeding.sample if start == "random" else seeding.plus_plus)(key, rows, k)
     return _in_own_units(centres, data, seen, active)
