@@ -6,7 +6,7 @@ span, as a share of what the exact top k capture.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import jax
 import numpy as np
@@ -20,7 +20,7 @@ from _harness import measure, report
 from ujax import oja, sanger
 
 K = 16
-Part = Literal["accuracy", "mnist", "wide"]
+Part = Literal["accuracy", "mnist", "wide", "floor"]
 
 
 def accuracy() -> None:
@@ -77,7 +77,7 @@ def randomised(*iterations: Any) -> dict[str, PCA]:
     return {f"randomised, iterations: {n}": make(iterated_power=n) for n in iterations}
 
 
-def main(parts: tuple[Part, ...] = ("accuracy", "mnist", "wide")) -> None:
+def main(parts: tuple[Part, ...] = get_args(Part)) -> None:
     """Run the parts named."""
     if "accuracy" in parts:
         accuracy()
@@ -90,6 +90,10 @@ def main(parts: tuple[Part, ...] = ("accuracy", "mnist", "wide")) -> None:
         patches = extract_patches_2d(photograph, (125, 160), max_patches=4000, random_state=0)
         exact = {"exact, by ARPACK": PCA(K, svd_solver="arpack", random_state=0)}
         race("wide", patches.reshape(4000, 20_000), randomised(1, 2, 4, "auto") | exact)
+    if "floor" in parts:  # Half of the components asked for are noise.
+        normal = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
+        x = 0.1 * normal((2000, K // 2)) @ normal((K // 2, 20_000)) + normal((2000, 20_000))
+        race("floor", x, randomised("auto", 20))
 
 
 if __name__ == "__main__":

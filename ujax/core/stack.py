@@ -149,7 +149,8 @@ def _joined_update(updates: tuple[Update, ...], encoders: tuple[Callable[..., An
         layers, infos = list(state.layers), []
         for i, step in enumerate(updates):
             if i and isinstance(batch, Batch):
-                batch = batch.replace(x=encoders[i - 1](layers[i - 1], _without_padding(batch)))
+                code = encoders[i - 1](layers[i - 1], _without_padding(batch))
+                batch = Batch(code, batch.y, batch.weight)
             elif i:
                 batch = encoders[i - 1](layers[i - 1], batch)
             layers[i], info = step(layers[i], batch)
@@ -160,9 +161,9 @@ def _joined_update(updates: tuple[Update, ...], encoders: tuple[Callable[..., An
 
 
 def _summary(infos: tuple[Any, ...]) -> Info:
-    losses = [loss for info in infos if (loss := driver.field(info, "loss")) is not None]
+    losses = [value for info in infos if (value := driver.field(info, "loss")) is not None]
     changes = [driver.field(info, "change") for info in infos]
-    loss = losses[-1] if losses else None
+    loss: Any = losses[-1] if losses else None
     for lower in losses[:-1]:  # A one-hot code would hide the NaN below it.
         loss = jnp.where(jnp.isfinite(lower).all(), loss, jnp.nan)
     reported = all(change is not None for change in changes)

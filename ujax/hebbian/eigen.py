@@ -9,6 +9,7 @@ from ujax.numerics.sums import divide, dot
 
 _WIDE = 2**13  # From this many cells, matrix products beat LAPACK, whose threads also fight XLA's.
 _MOST_PASSES = 8
+_Loop = tuple[Array, Array, Array, Array]
 
 
 @jax.custom_jvp
@@ -60,7 +61,7 @@ def cholesky(products: Array, power: Array, extra: Array) -> tuple[Array, Array]
 def _reduce(rows: Array) -> tuple[Array, Array]:
     """A square matrix and orthonormal rows whose product is ``rows``, by repeated Cholesky QR."""
 
-    def one_pass(loop: tuple[Array, ...]) -> tuple[Array, ...]:
+    def one_pass(loop: _Loop) -> _Loop:
         small, basis, _, passes = loop
         gram = dot(basis, basis.T)
         power = jnp.diag(gram)

@@ -47,7 +47,9 @@ def fit(
     data = Batch(data.x, weight=data.weight)
     online = epochs, options.get("learning_rate"), options.get("batch_size")
     if any(option is not None for option in online):
-        loop = {"epochs": 10 if epochs is None else epochs} | loop_options(options, train)
+        loop: dict[str, Any] = {"epochs": 10 if epochs is None else epochs} | loop_options(
+            options, train
+        )
         state, history = train(update, init(rule, key, data, k, **options), data, key=key, **loop)
         _check_stable(state)
         return state, history
@@ -72,7 +74,7 @@ def _head_start(state: Rule, data: Batch) -> Rule:
     steps = min(n // size, _HEAD_START_STEPS)
     rows = np.linspace(0, n - 1, steps * min(n // steps, 2 * size), dtype=np.int32)
 
-    def step(state: Rule, rows: Array) -> tuple[Rule, None]:
+    def step(state: Rule, rows: Any) -> tuple[Rule, None]:
         # Rows are gathered a tile at a time, so that they stay in the cache.
         def of_tile(rows: Array, weight: Array) -> Statistics:
             weight = weight if data.weight is None else weight * take(data.weight, rows)

@@ -27,8 +27,7 @@ from ujax.numerics.tiles import sum_tiles, tile_size
 _SAMPLE_CELLS = 2**18  # How much of the data `init` looks at.
 
 
-@struct.dataclass
-class Hyper:
+class Hyper(struct.PyTreeNode):
     learning_rate: Schedule | None
     memory: Array
     active: Array
@@ -141,7 +140,7 @@ def delta(
     rule: type[State], components: Array, x: Array, weight: Array, learning_rate: ArrayLike
 ) -> Array:
     """Δw for each unit, as a weighted sum over the rows."""
-    return learning_rate * _pull(rule, components, _sums(components, x, weight))
+    return _pull(rule, components, _sums(components, x, weight)) * learning_rate
 
 
 def _pull(rule: type[State], components: Array, sums: Statistics) -> Array:
@@ -201,6 +200,7 @@ update = batch_update(statistics, apply)
 
 
 def _textbook_step(state: State, batch: Statistics, share: Array, yy: Array) -> tuple[State, Info]:
+    assert state.covariance is not None
     w, rate = state.components, schedules.at(state.hyper.learning_rate, state.step)
     pull = _pull(type(state), w, batch)
     loss = jnp.maximum(batch.xx - 2 * jnp.trace(batch.yy) + jnp.sum(batch.yy * dot(w, w.T)), 0)

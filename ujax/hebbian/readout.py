@@ -38,8 +38,7 @@ class Hyper:
     memory: Array
 
 
-@struct.dataclass
-class State:
+class State(struct.PyTreeNode):
     weights: Array  # wᵢ, outputs x features
     origin: Array  # x is taken about this: its mean, or 0 under a learning rate.
     bias: Array  # bᵢ
@@ -188,7 +187,9 @@ def fit(
     data = validation.dataset(x, y, weight)
     online = epochs, options.get("learning_rate"), options.get("batch_size")
     if any(option is not None for option in online):
-        loop = {"epochs": 10 if epochs is None else epochs} | loop_options(options, train)
+        loop: dict[str, Any] = {"epochs": 10 if epochs is None else epochs} | loop_options(
+            options, train
+        )
         return train(update, init(key, data, **options), data, key=key, **loop)
     options.pop("batch_size", None)
     loop = {"max_steps": 1} | loop_options(options, converge)
@@ -210,6 +211,7 @@ def _targets(y: Any, weight: Array, classes: int | None) -> tuple[Array, Array]:
 
 
 def _least_squares(state: State, before: Mean, stats: Statistics) -> tuple[State, Array]:
+    assert state.covariance is not None
     d, (deviation, scatter) = state.features, stats.sums
     running = before.add(deviation, stats.mass, jnp.where(stats.mass > 0, state.hyper.memory, 1))
     move = divide(deviation, running.count)
