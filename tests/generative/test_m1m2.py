@@ -12,14 +12,12 @@ from ujax import m1m2, m2, tsvm
 from ujax.networks import MLP
 
 DIGITS = load_digits()
-# Classes 1 to 4, of 182, 100, 50 and 30 rows.
+# Four digits as classes 1 to 4, of 182, 100, 50 and 30 rows.
+SIZES = 182, 100, 50, 30
 ROWS = np.concatenate(
-    [
-        np.flatnonzero(DIGITS.target == c)[:n]
-        for c, n in zip((1, 2, 3, 4), (182, 100, 50, 30), strict=True)
-    ]
+    [np.flatnonzero(DIGITS.target == c)[:n] for c, n in zip((3, 5, 7, 9), SIZES, strict=True)]
 )
-X, TRUTH = np.float32(DIGITS.data[ROWS]), DIGITS.target[ROWS]
+X, TRUTH = np.float32(DIGITS.data[ROWS]), np.repeat([1, 2, 3, 4], SIZES)
 
 
 def few(truth, per_class):
@@ -45,9 +43,8 @@ def fitted():
 def test_unbalanced_classes_beat_labels_alone_and_find_their_prior(fitted):
     state, history = fitted
     baseline = LogisticRegression().fit(X[Y >= 0] / 16, Y[Y >= 0]).score(X / 16, TRUTH)
-    assert (
-        history.monitor[-1] == pytest.approx(float(accuracy(state))) and accuracy(state) > baseline
-    )
+    assert history.monitor[-1] == pytest.approx(float(accuracy(state)))
+    assert accuracy(state) > baseline
     np.testing.assert_allclose(state.m2.prior, np.bincount(TRUTH) / len(TRUTH), atol=0.1)
     assert not np.asarray(m1m2.predict_proba(state, X))[:, 0].any()
 

@@ -138,7 +138,7 @@ def fit(
         options["monitor"] = jax.tree_util.Partial(_watch, schedules.as_pytree(monitor), m1)
     if options.get("objective") != "paper":
         # At β = 1, z₂ gains next to nothing by holding z₁'s style, and often doesn't.
-        options = {"learning_rate": 1e-2, "beta": 0.5} | options
+        options = {"learning_rate": 1e-2, "beta": 0.75} | options
     # M1 is frozen from here on, so its posteriors are computed once.
     rows = _latents(m1, data.x)
     options |= {"likelihood": Latents(_live(rows)), "checkpoint": checkpoint}
