@@ -1,7 +1,7 @@
 """How the first σ and η shape an online map of the digits: 64 maps, trained at once under vmap.
 
-All start from random rows and end at σ = 1 and η = 0. A narrow or timid start leaves the map
-twisted, which shows in the topographic error and hardly at all in the quantisation error.
+All start from random rows and end at σ = 1 and η = 0. A narrow, timid start leaves the map in
+disorder, which only the topographic error shows. A wide, timid one orders it but fits poorly.
 """
 
 from dataclasses import dataclass
