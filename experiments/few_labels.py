@@ -106,7 +106,9 @@ def show(options: Options, runs: list[dict[str, Any]]) -> None:
         axes.plot([np.mean(errors), others.min()], [row, row], color="0.8", zorder=0)
         (ours,) = axes.plot(np.mean(errors), row, "o", color=plot.COLORS[0])
         (theirs,) = axes.plot(others.min(), row, "x", color=plot.COLORS[1])
-    axes.set(xlabel="Test error, %", xlim=(0, None), ylim=(len(cells) - 0.5, -0.5))
+    axes.set(
+        xlabel="Test error, %", xlim=(0, 1.1 * axes.get_xlim()[1]), ylim=(len(cells) - 0.5, -0.5)
+    )
     axes.set_yticks(range(len(cells)), cells)
     names = ["m1m2.fit", "Best of three labels-only classifiers"]
     picture.legend([ours, theirs], names, loc="outside upper center", ncols=2)

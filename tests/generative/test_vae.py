@@ -57,9 +57,13 @@ def test_a_linear_model_reaches_factor_analysis(linear):
     assert vae.live(linear, X, threshold=0.5).sum() == 2
 
 
-def test_samples_have_the_datas_moments(linear, key):
+def test_samples_have_the_linear_models_moments(linear, key):
     rows = np.asarray(vae.sample(linear, key, 4000))
-    np.testing.assert_allclose(np.cov(rows.T), np.cov(X.T), atol=0.2 * X.var(0).max())
+    points = np.asarray(vae.decode(linear, np.eye(5, 4)))
+    loadings = points[:4] - points[4]
+    noise = np.cov(rows.T) - loadings.T @ loadings
+    np.testing.assert_allclose(noise, 0.3**2 * np.eye(12), atol=0.25)
+    np.testing.assert_allclose(rows.mean(0), X.mean(0), atol=0.2)
     mean, scale = vae.posterior(linear, X)
     assert np.std((vae.encode(linear, X, key) - mean) / scale) == pytest.approx(1, abs=0.06)
 
