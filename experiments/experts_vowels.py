@@ -30,7 +30,7 @@ SYSTEMS = {
 
 @dataclass
 class Options(_common.Options):
-    runs: int = 25
+    runs: int = 5
     """Random starts for each system."""
 
 

@@ -41,6 +41,7 @@ _BARRED = -1e30  # The bid of an inactive expert. Infinity would spoil the gradi
 class Hyper:
     learning_rate: Schedule
     weight_decay: Array
+    balance: Schedule
     sharpness: Array
     least_noise: Array
     active: Array
@@ -88,6 +89,7 @@ def init(
     objective: Objective = "competitive",
     learning_rate: Schedule = 0.03,
     weight_decay: ArrayLike = 0.0,
+    balance: Schedule = 0.0,
     sharpness: ArrayLike = 10.0,
     least_noise: ArrayLike = 0.01,
     active: ArrayLike | None = None,
@@ -108,6 +110,7 @@ def init(
         objective: "competitive" or "cooperative".
         learning_rate: A number or a schedule.
         weight_decay: Shrinks the networks by this share of the learning rate each step.
+        balance: The weight of a penalty on unused experts, a number or a schedule.
         sharpness: Multiplies the gate's logits, so that crisp borders need no long training.
         least_noise: The least width of P in regression, as a share of the target's spread.
         active: Use only this many experts. Unlike k, it can be swept.
@@ -123,6 +126,7 @@ def init(
     hyper = Hyper(
         schedules.cast("learning_rate", learning_rate, dtype),
         validation.number("weight_decay", weight_decay, dtype),
+        schedules.cast("balance", balance, dtype),
         validation.number("sharpness", sharpness, dtype, positive=True),
         validation.number("least_noise", least_noise, dtype, positive=True),
         validation.number("active", k if active is None else active, "int32", low=1, high=k),
@@ -198,7 +202,8 @@ def update(state: State, batch: Any) -> tuple[State, Info]:
         errors, p = error(state.replace(params=params), x, y)
         use = jnp.sum(p * share[None], axis=1)
         info = Info(jnp.sum(share * errors), jnp.exp(entr(use).sum()))
-        return info.loss, info
+        neglect = -jnp.log(use + 1e-6).sum() / state.hyper.active
+        return info.loss + schedules.at(state.hyper.balance, state.step) * neglect, info
 
     return gradient.step(state, loss)
 
@@ -262,6 +267,7 @@ def fit(
 
     The best of ``restarts`` runs is kept: 3 by default, or 1 with a ``checkpoint``. A number as
     ``learning_rate`` is the peak of a cosine, and by default ``epochs`` is enough for 2,000 steps.
+    ``balance`` falls from 3 to 0 over the first half, so that no expert is shut out early.
     The other options are those of `init` and `ujax.train`.
     """
     with jax.ensure_compile_time_eval():
@@ -269,6 +275,7 @@ def fit(
     loop = loop_options(options, train)
     epochs, steps = gradient.length(len(data.x), batch_size, epochs, 2000)
     rate = gradient.annealed(learning_rate, steps)
+    options.setdefault("balance", schedules.decay(3.0, 0.0, max(steps // 2, 1)))
     fits = []
     for start_key in attempts.keys(key, restarts, 3, loop):
         state = init(start_key, data, None, k, learning_rate=rate, **options)
