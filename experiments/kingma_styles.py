@@ -41,7 +41,7 @@ def main(options: Options) -> None:
         return few.trained(path, m1m2.fit, seed, data.x_train, y, m1=m1, **recipe | small)
 
     flat, full = fit("flat", latent=2), fit("default")
-    picture, panels = plot.figure(1, len(options.classes) + 1, size=(2.8, 2.9))
+    picture, panels = plot.figure(1, len(options.classes) + 1, size=(2.8, 3.2))
 
     steps = stats.norm.ppf(np.linspace(0.05, 0.95, 10))
     z = np.stack(np.meshgrid(steps, steps[::-1]), axis=-1).reshape(-1, 2)
