@@ -17,7 +17,7 @@ LABELS = np.array([7, 0, 9], np.uint8)
 
 def idx(array):
     header = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
-    return gzip.compress(header + array.tobytes())
+    return gzip.compress(header + array.tobytes(), mtime=0)
 
 
 FILES = dict(zip(images._MNIST, map(idx, [PIXELS, LABELS, PIXELS[:1], LABELS[:1]]), strict=True))
@@ -89,7 +89,11 @@ def test_only_downloads_need_pooch(server, home, monkeypatch):
     assert data.fashion_mnist(server.url).y_train.tolist() == [7, 0, 9]
 
 
-@pytest.mark.parametrize("content", [idx(PIXELS)[:-9], b"<html>", gzip.compress(b"text"), b""])
+@pytest.mark.parametrize(
+    "content",
+    [idx(PIXELS)[:-9], b"<html>", gzip.compress(b"text"), b""],
+    ids=["cut short", "not gzip", "not idx", "empty"],
+)
 def test_a_damaged_file_is_named(server, home, content):
     write(home / "mnist")
     (home / "mnist" / "train-images-idx3-ubyte.gz").write_bytes(content)
