@@ -165,10 +165,14 @@ def _begin(state: State, key: Array, data: Batch, k: int, outputs: int) -> State
 def forward(state: State, x: Array) -> tuple[Array, Array]:
     """log pᵢ, experts × rows, and oᵢ, experts × rows × outputs: logits or standardised targets."""
     z = state.inputs.standardise(x)
-    bids = jax.vmap(state.gate.apply, (0, None))(state.params["gates"], z)[:, :, 0]
+    bids = _each(state.gate, state.params["gates"], z)[:, :, 0]
     live = jnp.arange(len(bids))[:, None] < state.hyper.active
     log_gate = jax.nn.log_softmax(jnp.where(live, state.hyper.sharpness * bids, _BARRED), axis=0)
-    return log_gate, jax.vmap(state.expert.apply, (0, None))(state.params["experts"], z)
+    return log_gate, _each(state.expert, state.params["experts"], z)
+
+
+def _each(network: nn.Module, stacked: Any, z: Array) -> Any:
+    return jax.vmap(network.apply, (0, None))(stacked, z)
 
 
 def error(state: State, x: Array, y: Array) -> tuple[Array, Array]:

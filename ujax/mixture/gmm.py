@@ -42,8 +42,7 @@ Stop = Literal["likelihood", "parameters"]
 _SMALL_CELLS = 2**15
 
 
-@struct.dataclass
-class Hyper:
+class Hyper(struct.PyTreeNode):
     memory: Schedule
     window: Array  # A batch lighter than this keeps enough memory to average over this weight.
     least_count: Array  # With memory, old parameters fill in until a component has this weight.
@@ -333,7 +332,8 @@ def fit(
     data = with_classes(validation.dataset(x, y, weight, missing=True), k, "k")
     step = _UPDATES[has_holes(data.x)]
     if batch_size is None:
-        loop = partial(converge, **{"tol": 1e-4} | loop_options(options, converge))
+        options.setdefault("tol", 1e-4)
+        loop = partial(converge, **loop_options(options, converge))
     else:
         epochs, steps = gradient.length(len(data.x), batch_size, options.pop("epochs", None), 300)
         options.setdefault("memory", schedules.decay(0.5, 1.0, steps, shape="linear"))

@@ -22,7 +22,7 @@ def with_classes(data: Batch, count: Any, name: str) -> Batch:
             f"y holds {y.max()}, but classes must be 0 to {int(count) - 1}, or -1 for unlabelled. "
             f"Renumber them, or raise {name}."
         )
-    return data.replace(y=jax.device_put(y))
+    return Batch(data.x, jax.device_put(y), data.weight)
 
 
 def with_targets(data: Batch, classes: int | None) -> tuple[Batch, int]:

@@ -89,7 +89,7 @@ def _posterior(log_joint: Array, _: None = None) -> tuple[Array, Array]:
     rungs = len(log_joint).bit_length()
     parts = [gmm.posterior(log_joint[2**rung - 1 : 2 ** (rung + 1) - 1]) for rung in range(rungs)]
     shares, log_probs = zip(*parts, strict=True)
-    return jnp.concatenate(shares), sum(log_probs) / rungs + math.log(rungs)
+    return jnp.concatenate(shares), sum(log_probs[1:], log_probs[0]) / rungs + math.log(rungs)
 
 
 def _mean(function: Callable[[Gaussians], Array], ladders: Ladder) -> Array:

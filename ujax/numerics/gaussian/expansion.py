@@ -8,7 +8,7 @@ evaluated from differences instead.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,8 +28,8 @@ class Expansion(NamedTuple):
     """The frame z = whitening (x - centre), and each component's coefficients in it."""
 
     centre: Array
-    factor: Array | None  # None for diagonal covariances, which need only centring
-    whitening: Array | None
+    factor: Any  # None for diagonal covariances, which need only centring
+    whitening: Any
     offsets: Array  # the means, in the frame
     coefficients: Array
     sharp: Array
@@ -71,7 +71,8 @@ def expand(g: Gaussians) -> Expansion:
     """Plan the products, once for any number of rows."""
     d = g.means.shape[1]
     mean = product("k,kd->d", g.weights, g.means)
-    factor = whitening = None
+    factor: Any = None
+    whitening: Any = None
     if not g.diagonal:
         factor, whitening = _frame(g, g.means - mean[None])
 
@@ -80,7 +81,8 @@ def expand(g: Gaussians) -> Expansion:
         return offsets if whitening is None else product("ij,kj->ki", whitening, offsets)
 
     # Each component's precision along the frame's axes, and the cancellation within it.
-    axial, inner = jnp.square(g.whitening) if g.diagonal else jnp.ones_like(g.means), 0
+    axial = jnp.square(g.whitening) if g.diagonal else jnp.ones_like(g.means)
+    inner: Array | int = 0
     if not g.diagonal and not g.shared:
         root = product("kij,jl->kil", g.whitening, factor)
         precision, axial = product("kli,klj->kij", root, root), jnp.square(root).sum(1)
