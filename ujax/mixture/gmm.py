@@ -331,6 +331,7 @@ def fit(
     key, k = validation.key(key), validation.size("k", k)
     data = with_classes(validation.dataset(x, y, weight, missing=True), k, "k")
     step = _UPDATES[has_holes(data.x)]
+    loop: Any
     if batch_size is None:
         options.setdefault("tol", 1e-4)
         loop = partial(converge, **loop_options(options, converge))
