@@ -47,9 +47,8 @@ def fit(
     data = Batch(data.x, weight=data.weight)
     online = epochs, options.get("learning_rate"), options.get("batch_size")
     if any(option is not None for option in online):
-        loop: dict[str, Any] = {"epochs": 10 if epochs is None else epochs} | loop_options(
-            options, train
-        )
+        loop = loop_options(options, train)
+        loop["epochs"] = 10 if epochs is None else epochs
         state, history = train(update, init(rule, key, data, k, **options), data, key=key, **loop)
         _check_stable(state)
         return state, history

@@ -173,10 +173,10 @@ def apply(state: State, stats: Statistics) -> tuple[State, Info]:
     moved = divide(stats.mass, running.count) * state.center  # How far, toward the batch's mean.
     # Variances fade faster than the mean. Under a learning rate the old ones belong to other
     # weights. Without one, fading keeps the rounding errors of each step from piling up.
-    fade = 100 * jnp.finfo(state.dtype).eps * (stats.mass > 0)
-    fade = (
-        fade if state.sketch is not None else jnp.minimum(3 * divide(stats.mass, running.count), 1)
-    )
+    if state.sketch is None:
+        fade = jnp.minimum(3 * divide(stats.mass, running.count), 1)
+    else:
+        fade = jnp.where(stats.mass > 0, 100 * jnp.finfo(state.dtype).eps, 0)
     horizon = memory * (1 - fade) * state.horizon + stats.mass
     share = divide(stats.mass, horizon)
 

@@ -187,9 +187,8 @@ def fit(
     data = validation.dataset(x, y, weight)
     online = epochs, options.get("learning_rate"), options.get("batch_size")
     if any(option is not None for option in online):
-        loop: dict[str, Any] = {"epochs": 10 if epochs is None else epochs} | loop_options(
-            options, train
-        )
+        loop = loop_options(options, train)
+        loop["epochs"] = 10 if epochs is None else epochs
         return train(update, init(key, data, **options), data, key=key, **loop)
     options.pop("batch_size", None)
     loop = {"max_steps": 1} | loop_options(options, converge)
