@@ -11,6 +11,9 @@ import jax as _jax  # noqa: F401  A broken JAX should fail here, not at the firs
 
 if TYPE_CHECKING:
     from ujax.competitive import kmeans as kmeans
+    from ujax.competitive import lvq as lvq
+    from ujax.competitive import som as som
+    from ujax.competitive import vq as vq
     from ujax.competitive import wta as wta
     from ujax.core.batch import Batch as Batch
     from ujax.core.checkpoint import load as load
@@ -21,8 +24,21 @@ if TYPE_CHECKING:
     from ujax.core.loops import train as train
     from ujax.core.schedules import cosine as cosine
     from ujax.core.schedules import decay as decay
+    from ujax.core.stack import stack as stack
     from ujax.core.sweep import sweep as sweep
     from ujax.core.sweep import tidy as tidy
+    from ujax.generative import m1m2 as m1m2
+    from ujax.generative import m2 as m2
+    from ujax.generative import probe as probe
+    from ujax.generative import tsvm as tsvm
+    from ujax.generative import vae as vae
+    from ujax.hebbian import hebb as hebb
+    from ujax.hebbian import oja as oja
+    from ujax.hebbian import readout as readout
+    from ujax.hebbian import sanger as sanger
+    from ujax.mixture import anomaly as anomaly
+    from ujax.mixture import experts as experts
+    from ujax.mixture import gmm as gmm
     from ujax.numerics.nearest import nearest as nearest
 
 __version__ = "0.1.0"
