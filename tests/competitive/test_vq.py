@@ -121,3 +121,9 @@ def test_bad_indices_and_messages():
     for message in (b"", b"x" * 40, vq.to_bytes(state, np.eye(3))[:-1]):
         with pytest.raises(ValueError, match="message"):
             vq.from_bytes(message)
+
+
+def test_a_small_batch_after_fit_keeps_the_codebook(key, digits):
+    state, _ = vq.fit(key, digits, 16)
+    later, _ = vq.update(state, digits[:4])
+    assert abs(later.codebooks.prototypes - state.codebooks.prototypes).max() < 1

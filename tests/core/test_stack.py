@@ -133,3 +133,11 @@ def test_misuse_is_named(key):
         model.init(key, x, {"k": 2})
     with pytest.raises(ValueError, match="state has 2 layers"):
         ujax.stack(oja).update(model.init(key, x), x)
+
+
+def test_a_mixture_below_does_not_take_the_targets_for_its_components(key, rng):
+    x = rng.normal(size=(60, 2))
+    layers, y = ujax.stack(ujax.gmm, readout), np.int32(x[:, 0] > 0)
+    state = layers.init(key, x, [{"k": 4}], y=y)
+    state, _ = layers.update(state, ujax.Batch(x, y))
+    assert state.layers[0].weights.min() > 0.02

@@ -81,3 +81,10 @@ def test_update_needs_targets_like_the_first(key):
         readout.update(state, np.eye(3))
     with pytest.raises(ValueError, match="y has shape"):
         readout.update(state, ujax.Batch(np.eye(3), np.ones(3)))
+
+
+def test_a_flag_beside_a_huge_column_and_labels_as_a_column(key, rng):
+    flag = np.arange(200) % 2
+    x = np.stack([1e7 * rng.normal(size=200), flag], axis=1)
+    state, _ = readout.fit(key, x, flag[:, None])
+    np.testing.assert_array_equal(readout.predict(state, x), flag)

@@ -308,3 +308,10 @@ def test_ellipses_lie_at_their_radius(key, blobs):
     plt.close(picture)
     distances = np.sum(ring @ np.linalg.inv(state.covariances[0]) * ring, axis=1)
     np.testing.assert_allclose(distances, 4, rtol=1e-4)
+
+
+def test_a_narrow_component_in_a_large_wide_table_keeps_its_variance(key, rng):
+    narrow = rng.normal(size=6000)
+    x = np.concatenate([rng.normal(1e5, 1e4, 24_000), narrow])
+    state, _ = gmm.fit(key, x, 2, covariance="diag", start=[[1e5], [0]])
+    assert state.covariances[1, 0] == pytest.approx(narrow.var(), rel=0.01)

@@ -246,6 +246,8 @@ def fit(
     rows, cells = len(data.x), lattices.make(grid).units
     if isinstance(batch_size, str) and batch_size == "auto":
         batch_size = None if learning_rate is None else 1
+    if "steps" in options:
+        raise ValueError("fit sets steps itself, to span the run. Pass epochs instead.")
     options |= {"sigma": sigma, "start": start}
     epochs = None if epochs is None else validation.size("epochs", epochs)
 

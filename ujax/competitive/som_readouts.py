@@ -130,6 +130,8 @@ def _match_rows(state: State, x: Any, *, second: bool, missing: bool) -> _Match:
 @rowwise(missing=True, static=("missing",))
 def _encode(state: State, x: Any, *, missing: bool) -> Array:
     winner, softness = nearest(x, state.prototypes, missing=missing).index, state.hyper.softness
+    if missing and state.code == "one_hot":
+        winner = jnp.where(jnp.isnan(x).all(1), -1, winner)
     return units.encode(state.code, x, winner, state.prototypes, None, softness, missing)
 
 

@@ -54,14 +54,16 @@ class Stack:
 
     def __init__(self, rules: tuple[Any, ...]):
         self.rules = rules
-        self.update = _joined_update(
-            tuple(rule.update for rule in rules), tuple(rule.encode for rule in rules[:-1])
-        )
+        self._supervised = (*map(_needs_targets, rules[:-1]), True)
+        updates = tuple(rule.update for rule in rules)
+        encoders = tuple(rule.encode for rule in rules[:-1])
+        self.update = _joined_update(updates, encoders, self._supervised)
 
     def init(self, key: Array, x: Any, layers: Options = (), *, y: Any = None) -> State:
         """Start each layer on the code of the untrained layers below it.
 
-        ``layers`` holds a dict for each layer's ``init``. ``y`` goes to the layers that take it.
+        ``layers`` holds a dict for each layer's ``init``. ``y`` goes to the top layer, and to
+        those below that cannot do without it.
         """
         return self._build("init", key, x, layers, y)[0]
 
@@ -117,7 +119,8 @@ class Stack:
             if layers:
                 x = self.rules[i - 1].encode(layers[-1], x)
             start = getattr(rule, method)
-            targets = {"y": y} if "y" in inspect.signature(start).parameters else {}
+            takes_y = self._supervised[i] and "y" in inspect.signature(start).parameters
+            targets = {"y": y} if takes_y else {}
             rows = x if weight is None else Batch(x, weight=weight)
             made = start(jax.random.fold_in(validation.key(key), i), rows, **targets | dict(given))
             layer, history = made if method == "fit" else (made, None)
@@ -140,8 +143,20 @@ def stack(*rules: Any) -> Stack:
     return Stack(rules)
 
 
+def _needs_targets(rule: Any) -> bool:
+    """A mixture can take labels too, but would read those of a layer above as its components."""
+    if isinstance(rule, Stack):
+        return any(map(_needs_targets, rule.rules))
+    y = inspect.signature(rule.init).parameters.get("y")
+    return y is not None and y.default is y.empty
+
+
 @functools.lru_cache  # Stacking the same rules again must not compile again.
-def _joined_update(updates: tuple[Update, ...], encoders: tuple[Callable[..., Any], ...]) -> Any:
+def _joined_update(
+    updates: tuple[Update, ...],
+    encoders: tuple[Callable[..., Any], ...],
+    supervised: tuple[bool, ...],
+) -> Any:
     @jax.jit
     def update(state: State, batch: Any) -> tuple[State, Info]:
         """Each layer takes its step, then hands its new code of the batch to the next."""
@@ -153,7 +168,8 @@ def _joined_update(updates: tuple[Update, ...], encoders: tuple[Callable[..., An
                 batch = Batch(code, batch.y, batch.weight)
             elif i:
                 batch = encoders[i - 1](layers[i - 1], batch)
-            layers[i], info = step(layers[i], batch)
+            hide_y = isinstance(batch, Batch) and not supervised[i]
+            layers[i], info = step(layers[i], batch.replace(y=None) if hide_y else batch)
             infos.append(info)
         return State(tuple(layers), state.step + 1), _summary(tuple(infos))
 

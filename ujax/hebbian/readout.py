@@ -132,6 +132,8 @@ def statistics(state: State, batch: Any) -> Statistics:
     x, y, weight = unpack(batch, state.features, state.dtype)
     if y is None:
         raise ValueError("readout learns from targets. Pass ujax.Batch(x, y).")
+    if state.classes is not None and jnp.shape(y)[1:] == (1,):
+        y = jnp.asarray(y)[:, 0]
     if jnp.shape(y)[1:] != state.target_shape:
         raise ValueError(
             f"y has shape {jnp.shape(y)}, but the state was made for rows of shape "
@@ -222,7 +224,9 @@ def _least_squares(state: State, before: Mean, stats: Statistics) -> tuple[State
 
     # Scaled by each input's own spread, the system is the same in any units.
     power = jnp.diag(raw)[:d]
-    varies = power > eps**2 * power.max()
+    # The floor drops rounding noise, and the units of a soft code that are all but dead.
+    floor = jnp.maximum(jnp.minimum(power.max(), 1), running.value[:d] ** 2)
+    varies = power > eps**2 * floor
     scale = varies * jax.lax.rsqrt(jnp.where(varies, power, 1))
     ridge = jnp.maximum(state.hyper.ridge, 100 * eps)
     system = covariance[:d, :d] * jnp.outer(scale, scale) + ridge * jnp.eye(d, dtype=state.dtype)

@@ -44,15 +44,16 @@ def parameter_count(kind: Covariance, k: Array, features: int) -> Array:
     return k * counts[kind] + (triangle if kind == "tied" else 0)
 
 
-def resolution(sample: Array, mean: Array, variance: Array) -> Array:
+def resolution(sample: Array, mean: Array, variance: Array, thinning: int) -> Array:
     """Each column's squared resolution: the median gap between its distinct values.
 
     It scales with the column's unit, yet unlike the variance it does not grow when clusters move
-    apart. On rounded data it is the rounding step, below which a variance means nothing.
+    apart. On rounded data it is the rounding step, below which a variance means nothing. A ``sample``
+    of one row in ``thinning`` has wider gaps than the data, so a lower quantile stands in.
     """
     gaps = jnp.diff(jnp.sort(sample.T, axis=1), axis=1, append=jnp.nan)
     real = gaps > 0
-    middle = jnp.maximum(real.sum(1, keepdims=True) - 1, 0) // 2
+    middle = jnp.maximum(real.sum(1, keepdims=True) - 1, 0) // (2 * thinning)
     gap = jnp.take_along_axis(jnp.sort(jnp.where(real, gaps, jnp.inf), axis=1), middle, axis=1)
     if_constant = 1e-6 * jnp.where(mean == 0, 1, mean**2)
     return jnp.where(variance > 0, jnp.minimum(gap[:, 0] ** 2, variance), if_constant)

@@ -57,7 +57,8 @@ def survey(key: Array, data: Batch, k: int) -> Survey:
         far = map_tiles(lambda x: jnp.square(standardise(x)).sum(1), x, tile_size(x.shape[1]))
         sample = seeding.importance_sample(key, sample, far, size)
     few = jnp.where(sample.weight[:, None] > 0, sample.x, jnp.nan)
-    resolution = covariance.resolution(few[:: -(-len(few) // _RESOLUTION_ROWS)], mean, variance)
+    few = few[:: -(-len(few) // _RESOLUTION_ROWS)]
+    resolution = covariance.resolution(few, mean, variance, len(x) // len(few))
     return Survey(mean, spread, resolution, weight.sum(), sample, standardise(sample.x))
 
 

@@ -81,7 +81,7 @@ def fill(assign: Callable[[Array], Array], g: Gaussians, x: Array) -> Array:
         expected = (assign(log_joint)[:, None] * (g.means[:, :, None] + residuals)).sum(0)
         return jnp.where(jnp.isnan(rows), expected.T, rows)
 
-    return map_tiles(tile, x, _tile_rows(4 * g.means.size))
+    return map_tiles(tile, x, _rows_with_holes(g))
 
 
 def read_distances(
@@ -95,12 +95,12 @@ def read_distances(
     def tile(rows: Array) -> Any:
         return function(jnp.square(missing.complete(g, rows).white).sum(1), rows)
 
-    return map_tiles(tile, x, _tile_rows(4 * g.means.size))
+    return map_tiles(tile, x, _rows_with_holes(g))
 
 
 def read_columns(function: Callable[[Array, Array, Array], Any], g: Gaussians, x: Array) -> Any:
     """``function`` of `missing.column_views`, for all the rows."""
-    size = _tile_rows(4 * g.means.size)
+    size = _rows_with_holes(g)
     return map_tiles(lambda rows: function(*missing.column_views(g, rows)), x, size)
 
 
@@ -119,6 +119,11 @@ def draw(key: Array, g: Gaussians, n: int) -> Array:
     return map_tiles(tile, (chosen, noise), max(1, _TILE_FLOATS // g.factor[0].size))
 
 
+def _rows_with_holes(g: Gaussians) -> int:
+    """Each such row may need as many numbers as all the covariances' factors."""
+    return max(1, min(_tile_rows(4 * g.means.size), 2**24 // g.factor.size))
+
+
 def _tile_rows(floats_a_row: int) -> int:
     return max(64, min(_TILE_FLOATS // floats_a_row // 16 * 16, _TILE_ROWS))
 
@@ -130,7 +135,7 @@ def _choose(
 
     def with_holes() -> Any:
         evaluate = partial(missing.evaluate, g, differentiable=plain)
-        return run(evaluate, _tile_rows(4 * g.means.size), lambda sums: sums)
+        return run(evaluate, _rows_with_holes(g), lambda sums: sums)
 
     def without_holes() -> Any:
         pays = expansion.feature_count(g) <= min(8 * g.means.size, _MOST_FEATURES)
