@@ -186,10 +186,11 @@ def fit(
     else:
         steps = max(17, 4 * vq_training.parts(len(data.x), k) - 3)
         loop = {"max_steps": steps, "tol": 0.0} | loop_options(options, converge)
-        state = init(key, data, k, rule=rule, **{"memory": 0.0} | options)
+        memory = options.pop("memory", None)
+        state = init(key, data, k, rule=rule, memory=0.0 if memory is None else memory, **options)
         step = vq_training.Lloyd(validation.number("max_steps", loop["max_steps"], "int32", low=1))
         state, history = converge(step, state, data, **loop)
-        if options.get("memory") is None:  # Or a small batch would later overwrite all the codes.
+        if memory is None:  # Or a small batch would later overwrite all the codes.
             books = state.codebooks
             hyper = books.hyper.replace(window=books.counts.sum(-1))
             state = state.replace(codebooks=books.replace(hyper=hyper))

@@ -48,8 +48,8 @@ def resolution(sample: Array, mean: Array, variance: Array, thinning: int) -> Ar
     """Each column's squared resolution: the median gap between its distinct values.
 
     It scales with the column's unit, yet unlike the variance it does not grow when clusters move
-    apart. On rounded data it is the rounding step, below which a variance means nothing. A ``sample``
-    of one row in ``thinning`` has wider gaps than the data, so a lower quantile stands in.
+    apart. On rounded data it is the rounding step, below which a variance means nothing. A
+    ``sample`` of one row in ``thinning`` has wider gaps, so a lower quantile stands in.
     """
     gaps = jnp.diff(jnp.sort(sample.T, axis=1), axis=1, append=jnp.nan)
     real = gaps > 0
