@@ -24,7 +24,7 @@ def hard_limit(key: jax.Array, x: np.ndarray, start: np.ndarray, widths: np.ndar
         return jax.lax.fori_loop(0, 100, step, fixed).means
 
     centres = kmeans.fit(key, x, len(start), start=start)[0].prototypes
-    return np.linalg.norm(np.asarray(ujax.sweep(run, width=widths)) - centres, axis=2).max(1)
+    return np.linalg.norm(ujax.sweep(run, width=widths) - centres[None], axis=2).max(1)
 
 
 def main(options: _common.Options) -> None:
