@@ -14,7 +14,7 @@ def lloyd_step(x, weight, centres):
 
 
 @pytest.mark.parametrize(
-    ("features", "k", "most_margins"), [(2, 30, 2**24), (12, 20, 2**24), (400, 45, 3 * 10_007)]
+    ("features", "k", "most_margins"), [(2, 30, 2**24), (12, 20, 2**24), (400, 45, 12 * 10_007)]
 )
 def test_every_step_is_lloyds_in_float64(key, rng, monkeypatch, features, k, most_margins):
     monkeypatch.setattr(bounds, "_MOST_MARGINS", most_margins)

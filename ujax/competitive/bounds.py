@@ -156,7 +156,8 @@ def _groups(rows: int, k: int, features: int) -> tuple[int, int]:
     if features <= FEW_FEATURES or (k < 16 and features < 128):
         return fewest, 1
     groups = min(k, max(fewest, 16, k * features // 1024 // 8 * 8))
-    return groups, min(groups, max(1, _MOST_MARGINS // rows))
+    # Once groups must share margins they spare fewer rows, and are worth less room.
+    return groups, groups if groups * rows <= _MOST_MARGINS else max(1, _MOST_MARGINS // 4 // rows)
 
 
 def _clear(mask: Array, sums: Any) -> Any:
