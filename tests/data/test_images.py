@@ -83,7 +83,7 @@ def test_offline_the_error_says_which_files_go_where(server, home):
 
 def test_only_downloads_need_pooch(server, home, monkeypatch):
     monkeypatch.setitem(sys.modules, "pooch", None)
-    with pytest.raises(FileNotFoundError, match="pip install pooch"):
+    with pytest.raises(FileNotFoundError, match=r"needs pooch.*'data' extra"):
         data.fashion_mnist(server.url)
     write(home / "fashion-mnist")
     assert data.fashion_mnist(server.url).y_train.tolist() == [7, 0, 9]

@@ -4,6 +4,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from ujax.core.extras import needs
+
 
 def folder() -> Path:
     """The folder that ``UJAX_DATA`` names, or else ``~/.cache/ujax``."""
@@ -19,14 +21,14 @@ def fetch(name: str, url: str, checksums: Mapping[str, str]) -> list[Path]:
     missing = [file for file in checksums if not (target / file).is_file()]
     try:
         for file in missing:
-            import pooch
+            with needs("data"):
+                import pooch
 
             pooch.retrieve(f"{url.rstrip('/')}/{file}", checksums[file], file, target)
     except (ImportError, OSError, ValueError) as error:
-        cause = "downloads need `pip install pooch`" if isinstance(error, ImportError) else error
         files = "".join(f"\n  {file}" for file in missing if not (target / file).is_file())
         raise FileNotFoundError(
             f"Could not download {name}. Get these files from {url} and put them in {target}, "
-            f"or set UJAX_DATA to a folder that has them under {name}/:{files}\nCause: {cause}"
+            f"or set UJAX_DATA to a folder that has them under {name}/:{files}\nCause: {error}"
         ) from error
     return [target / file for file in checksums]

@@ -1,0 +1,58 @@
+import csv
+
+import numpy as np
+import pytest
+
+from ujax.data import profiles, read_table, write_csv, write_results
+
+
+def rows_of(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.reader(file))
+
+
+@pytest.fixture
+def table(tmp_path):
+    text = "id,t,rows,cluster\n007,1700000000001,1,a\n\n008,1700000000003,,a\n009,5,4,b\n010,7,6,\n"
+    (tmp_path / "in.csv").write_text(text)
+    return read_table(tmp_path / "in.csv", label="cluster")
+
+
+def test_profiles_are_means_in_the_users_units(table):
+    found = profiles(table, np.ma.array([3, 3, 3, 0], mask=[0, 0, 1, 0]))
+    assert {name: values.tolist()[1:] for name, values in found.items()} == {
+        "group": [3],
+        "rows": [2],
+        "t": [1700000000002],
+        "rows.2": [1],
+        "commonest cluster": ["a"],
+        "its share": [1],
+    }
+    assert profiles(table, [0, 0, 0, -1])["its share"] == pytest.approx([2 / 3])
+
+
+def test_results_follow_the_input_with_blanks(table, tmp_path):
+    write_results(tmp_path / "out.csv", table, {"cluster": np.ma.masked_equal([1, 9, 0, 1], 9)})
+    assert rows_of(tmp_path / "out.csv") == [
+        ["line", "id", "cluster.2", "cluster"],
+        ["2", "007", "a", "1"],
+        ["4", "008", "a", ""],
+        ["5", "009", "b", "0"],
+        ["6", "010", "", "1"],
+    ]
+
+
+def test_results_never_replace_the_input(table, tmp_path):
+    (tmp_path / "link.csv").symlink_to(table.path)
+    before = table.path.read_bytes()
+    for path in (table.path, tmp_path / "link.csv"):
+        with pytest.raises(ValueError, match="would replace the input"):
+            write_results(path, table, {})
+    assert table.path.read_bytes() == before
+
+
+def test_text_stays_text(tmp_path):
+    formulas, plain = ["=cmd()", "+a", "-1+2", "@x", "\t=1"], ["-1.5", "-", "$a_b$", 'é,"\n', "NA"]
+    write_csv(tmp_path / "out.csv", {"=name": formulas + plain})
+    cells = [row[0] for row in rows_of(tmp_path / "out.csv")]
+    assert cells == ["'=name", *(f"'{cell}" for cell in formulas), *plain]

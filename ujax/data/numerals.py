@@ -1,0 +1,169 @@
+"""Turn columns of text into numbers, however a spreadsheet has dressed them."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from ujax.data.sheet import Sheet
+
+MISSING = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "\\n", *"?.-–—", "--")
+
+_SPACERS = " \u00a0\u202f'’"
+_UNITS = "$€£¥₹%"
+_FLAGS = {"true": "1", "false": "0"}
+_OTHER = {".": ",", ",": "."}
+_NONE = np.zeros(0, int)
+_SAMPLE = 32
+
+
+def _pattern(decimal: str, group: str) -> str:
+    grouped = f"[1-9][0-9]{{0,2}}(?:[{group}{_SPACERS}][0-9]{{3}})+"
+    lakhs = f"[1-9][0-9]?(?:[{group}][0-9]{{2}})+[{group}][0-9]{{3}}"
+    whole = f"(?:[0-9]+|{grouped}{f'|{lakhs}' if group == ',' else ''})"
+    return f"[-+−]?(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][-+]?[0-9]+)?"
+
+
+_PATTERNS = {mark: _pattern(mark, other) for mark, other in _OTHER.items()}
+_EITHER = re.compile(rf"\s*-?[{_UNITS}]?\s*(?:{_PATTERNS['.']}|{_PATTERNS[',']})\s*[{_UNITS}]?\s*")
+
+
+class Numbers(NamedTuple):
+    values: np.ndarray  # NaN for an empty cell and for a word.
+    words: np.ndarray  # The rows that hold neither a number nor a way to write "missing".
+    ambiguous: np.ndarray  # The rows such as 1,234 whose decimal mark the file leaves open.
+
+
+def is_number(cell: str) -> bool:
+    return _EITHER.fullmatch(cell) is not None
+
+
+def is_word(cell: str) -> bool:
+    return not is_number(cell) and cell.strip().lower() not in (*MISSING, "inf", "-inf")
+
+
+def rough_value(cell: str) -> float:
+    try:
+        return float(cell.replace(",", "."))
+    except ValueError:
+        return np.nan
+
+
+def numbers(sheet: Sheet, decimal: str | None, missing: Sequence[str]) -> dict[str, Numbers]:
+    """The numbers in each column that seems to have some.
+
+    The decimal mark is the one that the file's unambiguous cells use.
+    """
+    spellings = [*MISSING, *(word.lower() for word in missing)]
+    found, text, shown = {}, {}, set[str]()
+    for name, cells in sheet.cells.items():
+        if cells.dtype == pl.String:
+            sample = _sample(cells) - set(spellings)
+            # A column of names is spared a full reading.
+            if any(map(is_number, sample)) or sample <= set(_FLAGS):
+                text[name] = cells
+            if not shown and all(map(is_number, sample)):
+                shown = {mark for mark in ".," if any(_needs(cell, mark) for cell in sample)}
+        elif cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
+            found[name] = Numbers(cells.cast(pl.Float64).to_numpy(), _NONE, _NONE)
+
+    mark = decimal or ("," if shown == {","} else ".")
+    first, has_other = _reading(text, mark, spellings)
+    if decimal or not (has_other or (sheet.separator == ";" and not shown)):
+        return found | first
+    readings = {mark: first, _OTHER[mark]: _reading(text, _OTHER[mark], spellings)[0]}
+    pairs = {name: (readings["."][name], readings[","][name]) for name in text}
+    marks = set().union(*(_marks(*pair) for pair in pairs.values()))
+    if len(marks) == 1:
+        return found | readings[marks.pop()]
+    # With nothing to go by, 1.234 is a fraction, except among semicolons.
+    trusts_points = not marks and sheet.separator != ";"
+    return found | {name: _either(*pair, trusts_points) for name, pair in pairs.items()}
+
+
+def _sample(cells: pl.Series) -> set[str]:
+    filled = cells.drop_nulls() if cells.has_nulls() else cells
+    return {filled[i].strip().lower() for i in range(0, len(filled), len(filled) // _SAMPLE + 1)}
+
+
+def _needs(cell: str, mark: str) -> bool:
+    """Whether the cell is a number only with that decimal mark."""
+    own, other = _PATTERNS[mark], _PATTERNS[_OTHER[mark]]
+    return mark in cell and bool(re.fullmatch(own, cell)) and not re.fullmatch(other, cell)
+
+
+def _reading(
+    text: dict[str, pl.Series], mark: str, spellings: list[str]
+) -> tuple[dict[str, Numbers], bool]:
+    """The columns' numbers with that decimal mark, and whether any cell has the other mark."""
+    bare = pl.all()
+    if mark == ",":
+        # A point would be read as the mark, so it is made to fail here.
+        bare = bare.str.replace(".", "_", literal=True).str.replace(",", ".", literal=True)
+    cast = pl.DataFrame(text).select(bare.cast(pl.Float64, strict=False))
+    found, has_other = {}, False
+    for (name, cells), plain in zip(text.items(), cast.get_columns(), strict=True):
+        values, words = plain.to_numpy(), _NONE
+        if plain.null_count() > cells.null_count():
+            rows = np.flatnonzero(np.isnan(values))
+            rest = cells.gather(rows)
+            if not _are_spellings(rest, spellings):
+                rest = _undressed(rest, plain)
+                values = values.copy()
+                values[rows] = _read(rest, mark)
+                is_empty = rest.str.to_lowercase().is_in(spellings).fill_null(True).to_numpy()
+                words = rows[np.isnan(values[rows]) & ~is_empty]
+                has_other |= rest.str.contains(_OTHER[mark], literal=True).any()
+        found[name] = Numbers(values, words, _NONE)
+    return found, has_other
+
+
+def _are_spellings(cells: pl.Series, spellings: list[str]) -> bool:
+    """Whether the cells are all ways to write "missing"."""
+
+    def is_one(cell: str | None) -> bool:
+        return (cell or "").lower() in spellings
+
+    return is_one(cells[0]) and all(map(is_one, cells.unique().to_list()))
+
+
+def _undressed(cells: pl.Series, plain: pl.Series) -> pl.Series:
+    """The cells without padding, and without a currency or per cent sign that they share."""
+    cells = cells.str.strip_chars()
+    sample = "".join(cells.drop_nulls().head(64).to_list()).lower()
+    unit = next((sign for sign in _UNITS if sign in sample), None)
+    # Beside bare numbers, 5% could be 5 or 0.05.
+    if unit and (unit != "%" or plain.null_count() == len(plain)):
+        cells = cells.str.replace(rf"^(-?)[{unit}]\s*|\s*[{unit}]$", "${1}")
+    if plain.null_count() == len(plain) and any(flag in sample for flag in _FLAGS):
+        cells = cells.str.to_lowercase().replace(_FLAGS)
+    return cells
+
+
+def _read(cells: pl.Series, decimal: str) -> np.ndarray:
+    """Each cell's value with that decimal mark, or NaN."""
+    swaps = dict.fromkeys(_SPACERS + ".,", "") | {decimal: ".", "−": "-"}
+    cell = pl.first()
+    value = cell.str.replace_many(swaps).cast(pl.Float64, strict=False)
+    is_valid = cell.str.contains(f"^{_PATTERNS[decimal]}$")
+    return cells.to_frame().select(pl.when(is_valid).then(value)).to_series().to_numpy()
+
+
+def _marks(point: Numbers, comma: Numbers) -> set[str]:
+    """The decimal marks that some cell cannot do without, if the column is mostly numbers."""
+    has_point, has_comma = np.isfinite(point.values), np.isfinite(comma.values)
+    if (has_point | has_comma).sum() <= (~has_comma[point.words]).sum():
+        return set()
+    needs = {".": has_point & ~has_comma, ",": has_comma & ~has_point}
+    return {mark for mark, rows in needs.items() if rows.any()}
+
+
+def _either(point: Numbers, comma: Numbers, trusts_points: bool) -> Numbers:
+    """Each cell by the mark that makes it a number."""
+    doubt = abs(point.values) > abs(comma.values)
+    if not trusts_points:
+        doubt |= abs(point.values) < abs(comma.values)
+    values = np.where(np.isnan(point.values), comma.values, point.values)
+    return Numbers(values, np.intersect1d(point.words, comma.words), np.flatnonzero(doubt))

@@ -1,0 +1,64 @@
+"""Spot the rows of totals that spreadsheets put under a table."""
+
+import math
+import re
+
+import numpy as np
+import polars as pl
+
+from ujax.data.numerals import Numbers
+from ujax.data.sheet import Sheet
+
+_HEADING = re.compile(
+    r"\s*((grand |sub)?totals?|totale|totaal|sum|summe|somme|suma|gesamt|mean|average|avg|合計|合计"
+    r"|итого)\s*:?\s*",
+    re.I,
+)
+# These can follow a total, but alone may be names.
+_STATISTIC = re.compile(r"\s*(min|max|median|sd|std|stdev|std\.? dev\.?|count|n)\s*:?\s*", re.I)
+_MOST = 6
+
+
+def rows_above_totals(sheet: Sheet, numbers: dict[str, Numbers], rows: int) -> int:
+    """How many rows are data. A row of totals has such a heading, or sums every column."""
+    tail = {name: c.tail(_MOST).to_list() for name, c in sheet.cells.items()}
+    headed = {}
+    for back in range(1, min(_MOST, rows - 2) + 1):
+        for name, cells in tail.items():
+            # A word that other rows have too is a category.
+            if _HEADING.fullmatch(cells[-back] or "") and _is_alone(
+                sheet.cells[name], cells[-back]
+            ):
+                headed[rows - back] = cells[-back]
+        texts = (cells[-back] or "" for cells in tail.values())
+        if rows - back not in headed and not any(map(_STATISTIC.fullmatch, texts)):
+            break
+
+    end = min(headed, default=rows - 1)
+    columns = [column.values for column in numbers.values() if np.isfinite(column.values[end])]
+    if not headed:
+        is_total = rows > 4 and columns and all(_is_sum(values, end) for values in columns)
+        # One column of small whole numbers can add up by chance.
+        return end if is_total and (len(columns) > 1 or rows > 20) else rows
+    if columns and not any(_is_summary(values, end) for values in columns):
+        raise ValueError(
+            f"{sheet.path}: {sheet.place(end)} is headed {headed[end]!r}, but holds no sum or mean "
+            "of the rows above. Delete it if it is a summary, or else move it up."
+        )
+    return end
+
+
+def _is_alone(cells: pl.Series, word: str) -> bool:
+    return cells.eq(word).sum() == 1
+
+
+def _is_sum(values: np.ndarray, row: int) -> bool:
+    above = values[:row][np.isfinite(values[:row])]
+    return np.count_nonzero(above) > 2 and math.isclose(above.sum(), values[row], rel_tol=1e-6)
+
+
+def _is_summary(values: np.ndarray, row: int) -> bool:
+    """Whether the row holds the sum or the mean, as a spreadsheet may have rounded it."""
+    above = values[:row][np.isfinite(values[:row])]
+    summaries = [above.sum(), above.mean()] if len(above) else []
+    return any(math.isclose(summary, values[row], rel_tol=0.01) for summary in summaries)
