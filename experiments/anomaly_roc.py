@@ -16,6 +16,7 @@ from sklearn.mixture import GaussianMixture
 from sklearn.preprocessing import StandardScaler
 
 import _common
+import _own_data
 from ujax import anomaly, plot
 from ujax.data import folder
 
@@ -23,7 +24,7 @@ METHODS = ("ujax", "Isolation Forest", "BIC mixture")
 
 
 @dataclass
-class Options(_common.Options):
+class Options(_own_data.Options):
     splits: int = 5
     """How many random halves to average over."""
 
@@ -48,6 +49,8 @@ def peers(train: np.ndarray, test: np.ndarray, seed: int) -> list[np.ndarray]:
 
 
 def main(options: Options) -> None:
+    if options.own_data:
+        return _own_data.run(options, "anomalies")
     sets, numbers = load(options.quick), {}
     picture, axes = plot.figure(len(sets) // 4 + 1, 4, size=(2.6, 2.5))
     for ax, (name, (x, y)) in zip(axes.flat, sets.items(), strict=False):

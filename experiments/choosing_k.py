@@ -6,18 +6,23 @@ import jax
 import numpy as np
 
 import _common
+import _own_data
 from ujax import kmeans, plot
 
 CENTRES = [[0, 0], [7, 1], [2, 8], [11, 9], [16, 2], [-4, 14], [19, 13]]
 
 
 @dataclass
-class Options(_common.Options):
+class Options(_own_data.Options):
     most: int = 15
     """The largest k to try."""
+    k: int | None = None
+    """With --data, use this many clusters in place of choosing."""
 
 
 def main(options: Options) -> None:
+    if options.own_data:
+        return _own_data.run(options, "cluster", k=options.k, most=options.most)
     key = jax.random.key(options.seed)
     x, _ = _common.blobs(key, CENTRES, 20 if options.quick else 120, spread=1.3)
     methods = ["elbow"] if options.quick else ["elbow", "silhouette", "cv"]

@@ -4,20 +4,31 @@ Units are then labelled by the vote of the training images that they win, which 
 images that were held out.
 """
 
+from dataclasses import dataclass
+
 import jax
 import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
 import _common
+import _own_data
 from ujax import plot, som
 from ujax.plot import maps
 
 
-def main(options: _common.Options) -> None:
+@dataclass
+class Options(_own_data.Options):
+    grid: tuple[int, int] | None = None
+    """The map's rows and columns."""
+
+
+def main(options: Options) -> None:
+    if options.own_data:
+        return _own_data.run(options, "map", grid=options.grid)
     digits = load_digits(return_X_y=True)
     x, new, y, truth = train_test_split(*digits, test_size=0.25, random_state=options.seed)
-    grid = (5, 4) if options.quick else (16, 14)
+    grid = options.grid or ((5, 4) if options.quick else (16, 14))
     state, _ = som.fit(jax.random.key(options.seed), x, grid, lattice="hexagonal")
 
     picture, axes = plot.figure(2, 3, (3.8, 2.9))

@@ -1,17 +1,28 @@
 """Four linear experts learn a piecewise function, by competing and by cooperating."""
 
+from dataclasses import dataclass
+
 import jax
 import numpy as np
 
 import _common
+import _own_data
 from ujax import experts, plot
+
+
+@dataclass
+class Options(_own_data.Options):
+    k: int | None = None
+    """With --data, how many experts: 4 by default."""
 
 
 def target(x: np.ndarray) -> np.ndarray:
     return np.select([x < -1, x < 0, x < 1], [2 * x + 3, -x - 2, 1.5 * x + 1], 2 - 2 * x)
 
 
-def main(options: _common.Options) -> None:
+def main(options: Options) -> None:
+    if options.own_data:
+        return _own_data.run(options, "experts", k=options.k)
     rng, grid = np.random.default_rng(options.seed), np.linspace(-2, 2, 400)
     x = rng.uniform(-2, 2, 600)
     y = target(x) + 0.1 * rng.normal(size=len(x))

@@ -14,11 +14,12 @@ from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import scale
 
 import _common
+import _own_data
 from ujax import lvq, plot
 
 
 @dataclass(kw_only=True)
-class Options(_common.Options):
+class Options(_own_data.Options):
     per_class: int = 4
     """Prototypes a class."""
     splits: int = 5
@@ -32,6 +33,8 @@ def spirals(rng: np.random.Generator, rows: int) -> tuple[np.ndarray, np.ndarray
 
 
 def main(options: Options) -> None:
+    if options.own_data:
+        return _own_data.run(options, "lvq", per_class=options.per_class)
     key, rng = jax.random.key(options.seed), np.random.default_rng(options.seed)
     tables = {"spirals": spirals(rng, 200 if options.quick else 2000)}
     if not options.quick:

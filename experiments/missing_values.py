@@ -11,12 +11,13 @@ from sklearn.datasets import load_iris
 from sklearn.metrics import adjusted_rand_score
 
 import _common
+import _own_data
 import _tables
 from ujax import gmm, plot
 
 
 @dataclass
-class Options(_common.Options):
+class Options(_own_data.Options):
     share: float = 0.2
     """The share of cells to remove."""
     masks: int = 20
@@ -24,6 +25,8 @@ class Options(_common.Options):
 
 
 def main(options: Options) -> None:
+    if options.own_data:
+        return _own_data.run(options, "fill")
     x, species = (
         load_iris(return_X_y=True) if options.quick else _tables.read("penguins", [2, 3, 4, 5])
     )

@@ -1,14 +1,25 @@
 """Choose a mixture's k and type of covariance, by BIC and by held-out likelihood."""
 
+from dataclasses import dataclass
+
 import jax
 import numpy as np
 
 import _common
+import _own_data
 from ujax import gmm, plot
 from ujax.plot.mixtures import ellipses
 
 
-def main(options: _common.Options) -> None:
+@dataclass
+class Options(_own_data.Options):
+    k: int | None = None
+    """With --data, use this many components in place of choosing."""
+
+
+def main(options: Options) -> None:
+    if options.own_data:
+        return _own_data.run(options, "mixture", k=options.k)
     key, rng = jax.random.key(options.seed), np.random.default_rng(options.seed)
     centres, which = np.array([[0, 0], [6, 1], [1, 6], [7, 7]]), rng.integers(4, size=800)
     roots = np.array([[[1, 0], [1, 0.5]], [[0.4, 0], [0, 1.3]], [[1.2, 0], [-0.9, 0.5]], np.eye(2)])
