@@ -7,6 +7,7 @@ import pytest
 
 matplotlib.use("Agg")
 jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_num_cpu_devices", 4)
 
 _compiles = []
 jax.monitoring.register_event_duration_secs_listener(
@@ -32,6 +33,26 @@ def no_compiles():
 @pytest.fixture
 def key():
     return jax.random.key(0)
+
+
+@pytest.fixture
+def mesh():
+    return jax.make_mesh((2, 2), ("a", "b"), devices=jax.devices("cpu"))
+
+
+@pytest.fixture
+def streamed(tmp_path, monkeypatch):
+    """`streamed(x)` is x in a file, which counts as large: it is read 256 rows at a time."""
+    monkeypatch.setattr("ujax.core.rows.LARGEST_LOADED", 0)
+    monkeypatch.setattr("ujax.core.rows.SAMPLE_ROWS", (300, 300))
+    monkeypatch.setattr("ujax.core.feeds.PIECE_CELLS", 1)
+
+    def mapped(x):
+        path = tmp_path / f"{len(list(tmp_path.iterdir()))}.npy"
+        np.save(path, x)
+        return np.load(path, mmap_mode="r")
+
+    return mapped
 
 
 @pytest.fixture

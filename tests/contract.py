@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import ujax
+from ujax.core.batch import batch_parts
 
 STEPS, ROWS, FEATURES = 3, 16, 5
 
@@ -105,6 +106,15 @@ def contract(rule, *, sweep, labelled=False, noisy=False, data=None, tol=1e-4, *
             padded = loop(state, with_extra_row(0, fill=np.nan))
             assert_close(padded, loop(state, with_extra_row(0) if noisy else batches()), tol)
 
+        def test_four_devices_equal_one(self, mesh):
+            state, odd = init(), with_extra_row(1)
+            each = [jax.tree.map(lambda a, i=step: a[i], odd) for step in range(STEPS)]
+            split, _ = ujax.train(rule.update, state, each, mesh=mesh)
+            assert_close(split, loop(state, odd)[0], tol)
+            if batch_parts(rule.update):
+                split, _ = ujax.converge(rule.update, state, each[0], max_steps=1, mesh=mesh)
+                assert_close(split, rule.update(state, each[0])[0], tol)
+
         def test_float64_with_x64_on(self):
             with jax.enable_x64():
                 start = init(np.float64)
@@ -116,7 +126,8 @@ def contract(rule, *, sweep, labelled=False, noisy=False, data=None, tol=1e-4, *
         def test_a_saved_state_opens_whole(self, tmp_path):
             state, _ = loop(init(), batches())
             ujax.save(tmp_path / "state", state)
-            loaded = ujax.load(tmp_path / "state")
+            is_ours = type(state).__module__.startswith("ujax.")
+            loaded = ujax.load(tmp_path / "state", like=None if is_ours else init())
             assert signature(loaded) == signature(state)
             assert_close(loaded, state, tol=0)
 

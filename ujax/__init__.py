@@ -16,11 +16,14 @@ if TYPE_CHECKING:
     from ujax.competitive import vq as vq
     from ujax.competitive import wta as wta
     from ujax.core.batch import Batch as Batch
+    from ujax.core.batch import batch_update as batch_update
+    from ujax.core.batch import unpack as unpack
     from ujax.core.checkpoint import load as load
     from ujax.core.checkpoint import save as save
     from ujax.core.driver import DivergedError as DivergedError
     from ujax.core.driver import History as History
     from ujax.core.loops import converge as converge
+    from ujax.core.loops import shard as shard
     from ujax.core.loops import train as train
     from ujax.core.schedules import cosine as cosine
     from ujax.core.schedules import decay as decay
@@ -67,21 +70,25 @@ _MODULES = {
     "networks": "ujax.networks",
     "data": "ujax.data",
     "plot": "ujax.plot",
+    "sklearn": "ujax.sklearn",
 }
 _NAMES = {
     "Batch": "ujax.core.batch",
     "DivergedError": "ujax.core.driver",
     "History": "ujax.core.driver",
+    "batch_update": "ujax.core.batch",
     "converge": "ujax.core.loops",
     "cosine": "ujax.core.schedules",
     "decay": "ujax.core.schedules",
     "load": "ujax.core.checkpoint",
     "nearest": "ujax.numerics.nearest",
     "save": "ujax.core.checkpoint",
+    "shard": "ujax.core.loops",
     "stack": "ujax.core.stack",
     "sweep": "ujax.core.sweep",
     "tidy": "ujax.core.sweep",
     "train": "ujax.core.loops",
+    "unpack": "ujax.core.batch",
 }
 
 

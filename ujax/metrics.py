@@ -29,7 +29,7 @@ def silhouette(x: Any, labels: Any, *, weight: Any = None, k: int | None = None)
         k = len(names)
     elif not validation.is_traced(labels) and not np.isin(labels, np.arange(k)).all():
         raise ValueError(f"labels must be 0 to {k - 1}. For any others, leave k out.")
-    return _silhouette(validation.dataset(x, labels, weight), k)
+    return _silhouette(validation.in_memory(validation.dataset(x, labels, weight)), k)
 
 
 @partial(jax.jit, static_argnames="k")

@@ -17,8 +17,9 @@ from jax.tree_util import Partial
 from ujax.competitive import units
 from ujax.competitive.units import Statistics
 from ujax.core import loops, validation
-from ujax.core.batch import Batch, Update
+from ujax.core.batch import Batch, Update, batch_parts
 from ujax.core.driver import History
+from ujax.core.rows import Rows
 from ujax.core.schedules import as_pytree
 from ujax.numerics.contest import FEW_FEATURES, contest, deal, fewest_groups, scratch
 from ujax.numerics.sums import unit_sums
@@ -47,16 +48,18 @@ class Tracked(NamedTuple):
 def pays(state: Any, data: Batch) -> bool:
     """Whether the bounds save more than they cost, to compile and to keep."""
     (rows, features), k = data.x.shape, len(state.prototypes)
-    if validation.is_traced(state, data) or jax.default_backend() != "cpu":
+    is_at_hand = not isinstance(data.x, Rows) and not validation.is_traced(state, data)
+    if not is_at_hand or jax.default_backend() != "cpu":
         return False
     is_large = rows >= 10_000 and rows * k * (features + 16) >= 2**22
     return is_large and rows * _BYTES_A_ROW <= data.x.nbytes + 4e8
 
 
 def converge(
-    apply: Update, state: Any, data: Batch, monitor: Any = None, **options: Any
+    update: Update, state: Any, data: Batch, monitor: Any = None, **options: Any
 ) -> tuple[Any, History]:
-    """`ujax.converge` for the k-means rule whose batch step is ``apply``."""
+    """`ujax.converge` for a k-means ``update``."""
+    _, apply = batch_parts(update)  # type: ignore[misc]
     if monitor is not None:
         monitor = Partial(_watch, as_pytree(monitor))
     update, tracked = Partial(_step, Partial(apply)), _track(state, len(data.x))

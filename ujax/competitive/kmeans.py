@@ -20,11 +20,12 @@ from jax.typing import ArrayLike
 
 from ujax.competitive import bounds, relocation, seeding, selection, units
 from ujax.competitive.units import Statistics
-from ujax.core import validation
-from ujax.core.batch import Batch, batch_update, unpack
+from ujax.core import attempts, validation
+from ujax.core.batch import Batch, batch_update, remembered, unpack
 from ujax.core.driver import History
 from ujax.core.loops import converge, loop_options, train
 from ujax.core.readouts import rowwise, summed, total
+from ujax.core.rows import Rows
 from ujax.numerics.contest import scratch
 from ujax.numerics.nearest import Nearest, nearest
 from ujax.numerics.sums import compensated_add, divide, normalize
@@ -95,23 +96,15 @@ def init(
         code: What `encode` gives: "one_hot", "soft" or "prototype".
         softness: The width of the soft code.
     """
-    key, data, k = (
-        validation.key(key),
-        validation.dataset(x, weight=weight),
-        validation.size("k", k),
-    )
+    key, k = validation.key(key), validation.size("k", k)
+    data = validation.sample(x, weight=weight, least=4 * k)
     validation.choice("metric", metric, Metric)
     validation.choice("empty", empty, Empty)
     validation.choice("code", code, units.Code)
     dtype = data.x.dtype
     if metric == "cosine":
         data = units.directions(data)
-    if isinstance(start, str):
-        validation.choice("start", start, _STARTS)
-        seeding.check_enough_rows(k, len(data.x))
-        prototypes = _STARTS[start](key, data, k)
-    else:
-        prototypes = seeding.given(start, k, data.x)
+    prototypes = seeding.prototypes(key, data, k, start, _STARTS)
     mass = len(data.x) if data.weight is None else total(data.weight)
     hyper = Hyper(
         memory=validation.number("memory", 0 if memory is None else memory, dtype, high=1),
@@ -153,8 +146,7 @@ def apply(state: State, stats: Statistics) -> tuple[State, Info]:
         rounding = stats.count * (4 * jnp.finfo(state.dtype).eps) ** 2
         stats = stats._replace(error=jnp.where(stats.error > rounding, stats.error, 0))
     mass, (residual, count_residual) = stats.count.sum(), state.residuals
-    unseen = jnp.where(mass < 0.999 * state.hyper.window, 1 - divide(mass, state.hyper.window), 0)
-    memory = jnp.where(mass > 0, jnp.maximum(state.hyper.memory, unseen), 1)
+    memory = remembered(state.hyper.memory, mass, state.hyper.window)
 
     counts, count_residual = compensated_add(
         memory * state.counts, memory * count_residual, stats.count
@@ -182,7 +174,18 @@ def apply(state: State, stats: Statistics) -> tuple[State, Info]:
     return state.replace(step=state.step + 1), info
 
 
+@jax.jit
+def _apply_until_still(state: State, stats: Statistics) -> tuple[State, Info]:
+    """`apply`, with scikit-learn's change: Σ |Δw|² over the columns' mean variance."""
+    moved, info = apply(state, stats)
+    move = jnp.sum((moved.prototypes - state.prototypes) ** 2)
+    change = divide(move, units.variance(stats, state.prototypes) / state.features)
+    # A change of 0 says that only rounding moved, and one of 1 that a centre was revived.
+    return moved, info._replace(change=jnp.where(info.change % 1 == 0, info.change, change))
+
+
 update = batch_update(statistics, apply)
+_UPDATES = {"loss": update, "centres": batch_update(statistics, _apply_until_still)}
 
 
 def _gain(move: Array, stats: Statistics) -> Array:
@@ -225,6 +228,7 @@ def fit(
     start: Any = "k-means++",
     relocate: bool | None = None,
     restarts: int = 1,
+    stop: Literal["loss", "centres"] = "loss",
     batch_size: int | None = None,
     **options: Any,
 ) -> tuple[State, History]:
@@ -237,10 +241,13 @@ def fit(
         start: As in `init`. From an array, the fit is plain Lloyd until no centre moves.
         relocate: Whether to search for better minima. By default it does, unless given an array.
         restarts: Keep the best of this many starts.
+        stop: ``tol`` bounds the share of the "loss" that a step removes or, as in scikit-learn,
+            how far the "centres" move.
         batch_size: Finish with mini-batch steps, in place of Lloyd's.
     """
     key, data = validation.key(key), _dataset(x, weight, options)
     restarts, is_given = validation.size("restarts", restarts), not isinstance(start, str)
+    validation.choice("stop", stop, _UPDATES)
     relocate = not is_given if relocate is None else relocate
     loop = loop_options(options, converge if batch_size is None else train)
     seeding.check_enough_rows(validation.size("k", k), len(data.x))
@@ -250,28 +257,25 @@ def fit(
         )
     if options.keys() & {"max_steps", "tol"}:
         raise ValueError("max_steps and tol are for full batches. With batch_size, use epochs.")
+    few = _sample(data, k, options)
 
     def attempt(key: Array) -> State:
-        state = init(key, data, k, start=start, **options)
+        state = init(key, few, k, start=start, **options)
         if not relocate and restarts == 1:
             return state
-        place = state.prototypes, state.hyper.active, data, relocate, state.metric == "cosine"
+        place = state.prototypes, state.hyper.active, few, relocate, state.metric == "cosine"
         return state.replace(prototypes=relocation.search(key, *place))
 
-    state = attempt(key)
-    for restart in range(1, restarts):
-        rival = attempt(jax.random.fold_in(key, restart))
-        state = _better(state, rival, data)
+    states = [attempt(start_key) for start_key in attempts.keys(key, restarts)]
+    state = attempts.best(states, lambda state: statistics(state, few).error.sum())
 
     if batch_size is not None:
         if relocate or restarts > 1:  # Counts keep the first batch from undoing the search.
-            state = update(state, data)[0]
+            state = update(state, few)[0]
         return train(update, state, data, key=key, batch_size=batch_size, **loop)
     loop.setdefault("tol", 1e-7 if relocate else 0.0)
-    if bounds.pays(state, data):
-        state, history = bounds.converge(apply, state, data, **loop)
-    else:
-        state, history = converge(update, state, data, **loop)
+    run = bounds.converge if bounds.pays(state, data) else converge
+    state, history = run(_UPDATES[stop], state, data, **loop)
     _warn_if_too_few_rows(history)
     return state, history
 
@@ -290,7 +294,11 @@ def select_k(
     ``method`` is "elbow" (where the drops in inertia shrink most), "silhouette", or "cv" (held-out
     likelihood, the only one that can find a single cluster).
     """
-    key, data = validation.key(key), _dataset(x, weight, options)
+    key, data = (
+        validation.key(key),
+        validation.dataset(x, weight=weight, mesh=options.pop("mesh", None)),
+    )
+    data = _dataset(validation.in_memory(data), None, options)
 
     def fit_masked(data: Batch, k: int, active: int) -> State:
         with warnings.catch_warnings():
@@ -301,8 +309,8 @@ def select_k(
 
 
 def _dataset(x: Any, weight: Any, options: dict[str, Any]) -> Batch:
-    data = validation.dataset(x, weight=weight)
-    if options.get("metric") != "cosine":
+    data = validation.dataset(x, weight=weight, mesh=options.pop("mesh", None))
+    if options.get("metric") != "cosine" or isinstance(data.x, Rows):
         return data
     data = units.directions(data)
     if not validation.is_traced(data) and not np.any(np.asarray(data.weight)):
@@ -310,10 +318,10 @@ def _dataset(x: Any, weight: Any, options: dict[str, Any]) -> Batch:
     return validation.dataset(data)
 
 
-@jax.jit
-def _better(state: State, rival: State, data: Batch) -> State:
-    wins = statistics(rival, data).error.sum() < statistics(state, data).error.sum()
-    return state.replace(prototypes=jnp.where(wins, rival.prototypes, state.prototypes))
+def _sample(data: Batch, k: int, options: dict[str, Any]) -> Batch:
+    """The rows that the search for a start sees."""
+    few = validation.sample(data, least=4 * k)
+    return _dataset(few, None, options) if isinstance(data.x, Rows) else few
 
 
 def _warn_if_too_few_rows(history: History) -> None:

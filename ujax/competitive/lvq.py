@@ -105,10 +105,11 @@ def init(
         start: "k-means" within each class, "sample" (rows), or an array, class after class.
         classes: Make prototypes for classes 0 to ``classes`` - 1. Needed only if ``y`` is traced.
     """
-    key, data = validation.key(key), _dataset(x, y)
+    key, data = validation.key(key), validation.sample(_dataset(x, y))
     validation.choice("variant", variant, Variant)
     per_class, dtype = validation.size("per_class", per_class), data.x.dtype
     names = lvq_start.class_names(data, classes, given=not isinstance(start, str))
+    seeding.check_room(len(names) * per_class, data.x)
     if isinstance(start, str):
         validation.choice("start", start, ("k-means", "sample"))
         prototypes = lvq_start.within_classes(key, data, names, per_class, start == "k-means")
@@ -245,7 +246,7 @@ def fit(
 
     By default it learns a row at a time while η falls linearly to 0.
     """
-    data = _dataset(x, y)
+    data = _dataset(x, y, options.pop("mesh", None))
     validation.choice("variant", variant, Variant)
     rows = len(data.x)
     size = rows if batch_size is None else validation.size("batch_size", batch_size)
@@ -261,15 +262,15 @@ def fit(
     return train(step, state, data, key=key, epochs=epochs, batch_size=size, **loop)
 
 
-def _dataset(x: Any, y: Any) -> Batch:
+def _dataset(x: Any, y: Any, mesh: Any = None) -> Batch:
     """Checked rows and classes, without the rows that are known to be unlabelled."""
     data = x if isinstance(x, Batch) else Batch(x)
     y = data.y if y is None else y
     if y is None:
         raise ValueError("y is missing. Pass each row's class.")
-    y = checked(y, len(validation.table(data.x)))
     with jax.ensure_compile_time_eval():  # Labels that a jitted caller closes over stay known.
-        data = validation.dataset(data, y)
+        data = validation.dataset(data, y, mesh=mesh)
+        data = data.replace(y=jax.device_put(checked(data.y, len(data.x))))
     if isinstance(data.y, jax.core.Tracer) or np.asarray(data.y).min() >= 0:
         return data
     known = np.flatnonzero(np.asarray(data.y) >= 0)

@@ -13,13 +13,27 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ujax.core import validation
+from ujax.core import limits, validation
 from ujax.core.batch import Batch, unpack
 from ujax.core.sampling import permutation
 from ujax.numerics import noise
 from ujax.numerics.contest import squared_distance
 from ujax.numerics.sums import divide, dot, moments
 from ujax.numerics.tiles import map_tiles, tile_size
+
+
+def prototypes(key: Array, data: Batch, k: int, start: Any, methods: dict[str, Any]) -> Array:
+    """``start`` itself, or the prototypes from the one of ``methods`` that it names."""
+    if isinstance(start, str):
+        validation.choice("start", start, methods)
+        check_enough_rows(k, len(data.x))
+    check_room(k, data.x)
+    return methods[start](key, data, k) if isinstance(start, str) else given(start, k, data.x)
+
+
+def check_room(k: int, x: Array) -> None:
+    """Refuse more prototypes than there is memory to train."""
+    limits.check(f"Training {k:,} prototypes", k * x.shape[1], x.dtype, copies=16)
 
 
 def given(start: Any, k: int, x: Array) -> Array:

@@ -11,13 +11,12 @@ from ujax import metrics
 from ujax.competitive import seeding
 from ujax.core import validation
 from ujax.core.batch import Batch
-from ujax.core.sampling import permutation
+from ujax.core.sampling import FOLDS, folds, permutation
 from ujax.numerics.nearest import nearest
 
 Method = Literal["elbow", "silhouette", "cv"]
 Fit = Callable[[Batch, int], Any]
 
-_FOLDS = 5
 _SILHOUETTE_ROWS = 4096
 
 
@@ -95,16 +94,14 @@ def _cross_validate(
     say which half they are in, so unlike held-out distortion this score has an optimum.
     """
     n = len(data.x)
-    order, size = np.asarray(permutation(key, n)), n // _FOLDS
-    if size == 0 or n - size < ks[-1]:
+    if n < FOLDS or n * (FOLDS - 1) // FOLDS < ks[-1]:
         raise ValueError(
             f"x has too few rows ({n}) to hold a fifth out and still fit k={ks[-1]}. "
             "Lower ks, or use another method."
         )
     totals, mass = np.zeros(len(ks)), 0.0
-    for fold in range(_FOLDS):
-        held = np.arange(n) // size == fold
-        train, test = _rows(data, order[~held]), _rows(data, order[held])
+    for fold in folds(key, n):
+        train, test = (validation.part(data, rows) for rows in fold)
         for i, k in enumerate(ks):
             state = fit(train, k)
             winner, squared, weight = _assign(state, train)
@@ -139,8 +136,4 @@ def _assign(state: Any, data: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray
 
 
 def _sample(key: Array, data: Batch, most: int) -> Batch:
-    return _rows(data, np.asarray(permutation(key, len(data.x), min(len(data.x), most))))
-
-
-def _rows(data: Batch, indices: np.ndarray) -> Batch:
-    return validation.dataset(jax.tree.map(lambda leaf: np.asarray(leaf)[indices], data))
+    return validation.part(data, np.asarray(permutation(key, len(data.x), min(len(data.x), most))))

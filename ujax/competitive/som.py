@@ -35,10 +35,11 @@ from ujax.competitive.som_readouts import u_matrix as u_matrix
 from ujax.competitive.som_readouts import unit_errors as unit_errors
 from ujax.competitive.som_readouts import unit_labels as unit_labels
 from ujax.competitive.som_sums import Statistics
-from ujax.core import schedules, validation
+from ujax.core import limits, schedules, validation
 from ujax.core.batch import Batch, batch_update, unpack
 from ujax.core.driver import History
 from ujax.core.loops import converge, loop_options, train
+from ujax.core.rows import Rows
 from ujax.core.schedules import Decay, Schedule
 from ujax.numerics import sequential
 from ujax.numerics.sums import compensated_add, divide
@@ -116,13 +117,15 @@ def init(
         code: What `encode` gives: "one_hot", "soft" or "prototype".
         softness: The width of the soft code.
     """
-    key, data = validation.key(key), validation.dataset(x, missing=True)
+    key, data = validation.key(key), validation.sample(x, missing=True)
     sheet, dtype = lattices.make(grid, lattice, periodic), data.x.dtype
+    numbers = sheet.units * (data.x.shape[1] + 4)
+    limits.check(f"A grid of {sheet.units:,} units", numbers, dtype, copies=24)
     validation.choice("neighborhood", neighborhood, Neighborhood)
     validation.choice("code", code, units.Code)
     if isinstance(start, str):
         validation.choice("start", start, _STARTS)
-        som_start.check_columns(data.x)
+        validation.check_columns(data.x)
         prototypes = _STARTS[start](key, data, sheet, som_sums.has_missing(data.x))
     else:
         prototypes = seeding.given(start, sheet.units, data.x)
@@ -242,7 +245,7 @@ def fit(
     batch map reads only a sample. Its last epoch reads every row, and so do all of them when
     ``start`` is an array.
     """
-    data = validation.dataset(x, weight=weight, missing=True)
+    data = validation.dataset(x, weight=weight, missing=True, mesh=options.pop("mesh", None))
     rows, cells = len(data.x), lattices.make(grid).units
     if isinstance(batch_size, str) and batch_size == "auto":
         batch_size = None if learning_rate is None else 1
@@ -258,7 +261,14 @@ def fit(
         shrinks = steps > 1 and (sigma is None or isinstance(sigma, tuple))
         sampled = shrinks and isinstance(start, str) and data.weight is None
         loop = {"max_steps": steps, "tol": 0.0, **loop}
-        return converge(_FullStep(som_sums.has_missing(data.x), sampled), state, data, **loop)
+        if not isinstance(data.x, Rows):
+            return converge(_FullStep(som_sums.has_missing(data.x), sampled), state, data, **loop)
+        if sampled and 1 < steps <= loop["max_steps"] and "monitor" not in loop:
+            few = validation.sample(data, missing=True)
+            early = _FullStep(som_sums.has_missing(few.x), sampled)
+            state, _ = converge(early, state, few, max_steps=steps - 1, tol=0.0)
+            loop["max_steps"] -= steps - 1
+        return converge(update, state, data, **loop)
 
     size, loop = validation.size("batch_size", batch_size), loop_options(options, train)
     steps = math.ceil(rows / size)

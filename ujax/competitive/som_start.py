@@ -16,13 +16,6 @@ _PCA_ROWS = 512
 _POWER_STEPS = 12
 
 
-def check_columns(x: Array) -> None:
-    """Refuse a column with no value to start from."""
-    if not isinstance(x, jax.core.Tracer) and np.isnan(np.asarray(x)[0]).any():
-        for column in np.flatnonzero(np.isnan(np.fmax.reduce(np.asarray(x))))[:1]:
-            raise ValueError(f"Column {column} of x is NaN in every row. Leave it out.")
-
-
 @partial(jax.jit, static_argnames="missing")
 def sample(key: Array, data: Batch, lattice: Lattice, missing: bool) -> Array:
     """A random row for each unit."""

@@ -7,7 +7,6 @@ the lattice.
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from ujax.competitive import units
@@ -30,9 +29,8 @@ class Statistics(NamedTuple):
 
 
 def has_missing(x: Any) -> bool:
-    """Whether the rows may hold NaN. Traced ones may."""
-    rows = validation.table(x)
-    return not isinstance(rows, np.ndarray) or bool(np.isnan(rows.min()))
+    """Whether the rows may hold NaN. Those that cannot be looked through may."""
+    return validation.has_nan(x) is not False
 
 
 def gather(

@@ -51,6 +51,15 @@ def statistics(x: Array, weight: Array, winner: Array, prototypes: Array) -> Sta
     return Statistics(*(unit_sums(values, winner, len(prototypes)) for values in sums))
 
 
+def variance(stats: Statistics, prototypes: Array) -> Array:
+    """The total variance of the rows behind ``stats``."""
+    count, mass = stats.count[:, None], stats.count.sum()
+    centred = prototypes - prototypes[:1]
+    centred -= divide(jnp.sum(count * centred + stats.deviation, 0), mass)[None]
+    scatter = stats.error.sum() + jnp.sum(centred * (count * centred + 2 * stats.deviation))
+    return divide(scatter, mass)
+
+
 def online_move(deviation: Array, count: Array, learning_rate: Array) -> Array:
     """Δw of a unit pulled by Σ h (x - w) = ``deviation`` with Σ h = ``count``.
 

@@ -83,13 +83,15 @@ def init(
         start: An array, k x features, such as another state's prototypes. By default, rows drawn
             with chances by their squared distance to the codes so far.
     """
-    key, data, k = validation.key(key), validation.dataset(x), validation.size("k", k)
+    key, k = validation.key(key), validation.size("k", k)
+    data = validation.sample(x, least=4 * k)
     subspaces, features = validation.size("subspaces", subspaces), data.x.shape[1]
     validation.choice("rule", rule, Rule)
     if subspaces > features:
         raise ValueError(f"subspaces is {subspaces}, but x has only {features} columns. Lower it.")
     for name in {"metric", "active", "reserve"} & set(options):
         raise ValueError(f"A codec uses all its codes, by Euclidean distance. Leave {name} out.")
+    seeding.check_room(k, data.x)
     if start is None:
         seeding.check_enough_rows(k, len(data.x))
         codes = vq_training.seed(key, data, k, subspaces)
@@ -160,7 +162,7 @@ def revive(state: State, x: Any) -> State:
 
     Codes stay unused only in a subspace with fewer than k distinct rows.
     """
-    rows = validation.dataset(x, dtype=state.dtype).x
+    rows = validation.in_memory(validation.dataset(x, dtype=state.dtype)).x
     return _revive(state, rows, np.ones(state.subspaces, bool))[0]
 
 
@@ -173,7 +175,8 @@ def fit(
     "wta". All but the last of the k-means steps read a sample, for about five passes in all.
     """
     key, k = validation.key(key), validation.size("k", k)
-    data = vq_training.thinned(key, validation.dataset(x, weight=weight), k)
+    data = validation.dataset(x, weight=weight, mesh=options.pop("mesh", None))
+    data = vq_training.thinned(key, data, k)
     loop: dict[str, Any]
     if rule == "wta":
         loop = {"epochs": 10, "batch_size": max(k, 32)} | loop_options(options, train)

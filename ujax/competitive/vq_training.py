@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from ujax.competitive import kmeans, seeding
 from ujax.competitive.parts import sum_sample
-from ujax.core import sampling
+from ujax.core import sampling, validation
 from ujax.core.batch import Batch, unpack
 from ujax.numerics import noise
 from ujax.numerics.nearest import nearest
@@ -57,6 +57,7 @@ def join(parts: Array, features: int) -> Array:
 def thinned(key: Array, data: Batch, k: int) -> Batch:
     """As many rows as ``k`` codes need."""
     rows = max(_ROWS_A_CODE * k, 2**16)
+    data = validation.sample(data, least=rows)
     return data if len(data.x) <= rows else Batch(_draw(key, data, rows))
 
 

@@ -103,18 +103,14 @@ def init(
         code: What `encode` gives: "one_hot", "soft" or "prototype".
         softness: The width of the soft code.
     """
-    key, data, k = validation.key(key), validation.dataset(x), validation.size("k", k)
+    key, k = validation.key(key), validation.size("k", k)
+    data = validation.sample(x, least=4 * k)
     validation.choice("metric", metric, Metric)
     validation.choice("code", code, units.Code)
     dtype = data.x.dtype
     if metric == "dot":
         data = units.directions(data)
-    if isinstance(start, str):
-        validation.choice("start", start, _STARTS)
-        seeding.check_enough_rows(k, len(data.x))
-        prototypes = _STARTS[start](key, data, k)
-    else:
-        prototypes = seeding.given(start, k, data.x)
+    prototypes = seeding.prototypes(key, data, k, start, _STARTS)
     variance, spread = _spread(data)
     most = k if active is None or validation.is_traced(active) else active
     hyper = Hyper(
@@ -241,7 +237,7 @@ def fit(
 
     By default it runs at least 10 epochs and 500 steps, and η falls from 0.1 to 0.001.
     """
-    key, data = validation.key(key), validation.dataset(x)
+    key, data = validation.key(key), validation.dataset(x, mesh=options.pop("mesh", None))
     size = len(data.x) if batch_size is None else validation.size("batch_size", batch_size)
     steps = math.ceil(len(data.x) / size)
     epochs = (

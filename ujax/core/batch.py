@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,12 @@ from flax import struct
 from jax import Array
 from jax.typing import DTypeLike
 
+from ujax.numerics.sums import divide
+
 Update = Callable[[Any, Any], tuple[Any, Any]]
+
+# By identity and not as attributes, which a wrapper that changes the rule would inherit.
+_parts: WeakKeyDictionary[Any, tuple[Any, Update]] = WeakKeyDictionary()
 
 
 @struct.dataclass
@@ -41,14 +47,34 @@ def unpack(batch: Any, features: int, dtype: DTypeLike) -> tuple[Array, Any, Arr
 
 
 def batch_update(statistics: Callable[[Any, Any], Any], apply: Update) -> Update:
-    """The jitted ``update`` of a batch rule: ``apply(state, statistics(state, batch))``."""
+    """The jitted ``update`` of a batch rule: ``apply(state, statistics(state, batch))``.
+
+    ``statistics`` must be a weighted sum over the rows of a `Batch`, so that the loops can add it
+    up over the chunks of a stream and the devices of a mesh.
+    """
 
     def update(state: Any, batch: Any) -> tuple[Any, Any]:
         """One step: gather the batch's `statistics`, then `apply` them."""
         return apply(state, statistics(state, batch))
 
     update.__module__ = statistics.__module__
-    return jax.jit(update)
+    jitted = jax.jit(update)
+    _parts[jitted] = statistics, apply
+    return jitted
+
+
+def batch_parts(update: Any) -> tuple[Any, Update] | None:
+    """The ``statistics`` and ``apply`` of an ``update`` that `batch_update` made, or else None."""
+    return _parts.get(update) if isinstance(update, jax.stages.Wrapped) else None
+
+
+def remembered(memory: Array, mass: Array, window: Array) -> Array:
+    """The weight that a batch rule leaves to the past, after a batch of weight ``mass``.
+
+    It is ``memory``, or more if that is needed to average over a weight of ``window``.
+    """
+    unseen = jnp.where(mass < 0.999 * window, 1 - divide(mass, window), 0)
+    return jnp.where(mass > 0, jnp.maximum(memory, unseen), 1)
 
 
 def check_width(shape: tuple[int, ...], features: int) -> None:

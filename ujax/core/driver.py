@@ -16,7 +16,7 @@ import numpy as np
 from flax import struct
 from jax import Array, lax
 
-from ujax.core import validation
+from ujax.core import interrupts, limits, validation
 from ujax.core.checkpoint import load, save
 from ujax.core.schedules import as_pytree
 from ujax.numerics import noise
@@ -24,6 +24,8 @@ from ujax.numerics import noise
 _CHUNK_ROUNDS = 64
 _CHUNK_SECONDS = 0.5
 _CHECKPOINT_SECONDS = 10.0
+
+interrupts.do_not_wait_at_exit()
 
 
 class DivergedError(FloatingPointError, ValueError):
@@ -86,8 +88,13 @@ def run(
     patience: int | None,
     progress: bool | None,
     checkpoint: str | os.PathLike[str] | None = None,
+    work: Any = None,
 ) -> tuple[Any, History]:
-    """Call ``advance(state, last_info, round)``, a callable pytree, up to ``rounds`` times."""
+    """Call ``advance(state, last_info, round)``, a callable pytree, up to ``rounds`` times.
+
+    With ``work`` from `ujax.core.piecewise`, ``advance`` holds only a few rows and gives the
+    shapes, and ``work(state, round)`` returns what takes its place in each round.
+    """
     if patience is not None:
         if monitor is None:
             raise ValueError("patience needs monitor=, a function of the state to minimise.")
@@ -95,6 +102,8 @@ def run(
     job = (advance, as_pytree(monitor), patience)
     traced = validation.is_traced(job, state)
     now, entry = _begin(job, state)
+    numbers = rounds * sum(leaf.size for leaf in jax.tree.leaves(entry))
+    limits.check(f"The history of {rounds:,} {unit}s", numbers, _float(), copies=4)
 
     if traced:
         if checkpoint is not None:
@@ -103,7 +112,7 @@ def run(
         reached = jnp.minimum(jnp.arange(rounds), now.rounds - 1)
         entries = jax.tree.map(lambda leaf: leaf[reached], entries)
     else:
-        now, entries = _drive(job, now, entry, rounds, unit, progress, checkpoint)
+        now, entries = _drive(job, now, entry, rounds, unit, progress, checkpoint, work)
         last = np.minimum(np.arange(rounds), int(now.rounds) - 1)
         entries = jax.device_put(jax.tree.map(lambda leaf: leaf[last], entries))
     history = History(entries[0], entries[1], now.rounds, now.converged)
@@ -167,14 +176,21 @@ def _chunk(
 
 
 def _drive(
-    job: Any, now: _Run, blank: Any, rounds: int, unit: str, progress: bool | None, checkpoint: Any
+    job: Any,
+    now: _Run,
+    blank: Any,
+    rounds: int,
+    unit: str,
+    progress: bool | None,
+    checkpoint: Any,
+    work: Any,
 ) -> tuple[_Run, Any]:
     from tqdm.auto import tqdm
 
     start = now.state
     entries = jax.tree.map(lambda leaf: np.zeros((rounds, *leaf.shape), leaf.dtype), blank)
     if checkpoint is not None:
-        origin = _fingerprint((job, start))
+        origin = fingerprint((job, start, None if work is None else tuple(work.origin)))
         if os.path.exists(checkpoint):
             now, entries = _resume(checkpoint, origin, now, entries)
 
@@ -182,11 +198,15 @@ def _drive(
     job, now = jax.device_put((job, now))
     done, stride, saved_at = int(now.rounds), 1, -np.inf
     stopped = done == rounds or bool(now.converged)
+    writes = work is None or work.writes
     hidden = None if progress is None else not progress
     delay = 0 if progress else 2
     with tqdm(total=rounds, initial=done, unit=unit, disable=hidden, delay=delay) as bar:
         while not stopped:
-            began, stop = time.perf_counter(), np.int32(min(done + stride, rounds))
+            began = time.perf_counter()
+            if work is not None:
+                job, stride = (work(now.state, done), *job[1:]), 1
+            stop = np.int32(min(done + stride, rounds))
             now, new = _chunk(job, now, blank, stop, size=_CHUNK_ROUNDS, scan=False)
             ran = int(now.rounds) - done
             for kept, part in zip(jax.tree.leaves(entries), jax.tree.leaves(new), strict=True):
@@ -199,7 +219,7 @@ def _drive(
             saving = checkpoint is not None and (stopped or began > saved_at + _CHECKPOINT_SECONDS)
             if int(now.fault) or ((stopped or saving) and _overflowed(now.state, start)):
                 raise _diverged(int(now.fault), f"{unit} {done}")
-            if saving:
+            if saving and writes:
                 save(checkpoint, {"run": now._asdict(), "history": entries, "origin": origin})
                 saved_at = time.perf_counter()
             if (loss := field(entries[0], "loss")) is not None:
@@ -218,7 +238,7 @@ def _resume(path: Any, origin: np.ndarray, now: _Run, entries: Any) -> tuple[_Ru
     return _Run(**saved["run"]), jax.tree.map(np.array, saved["history"])
 
 
-def _fingerprint(tree: Any) -> np.ndarray:
+def fingerprint(tree: Any) -> np.ndarray:
     """Each leaf's magnitude. Unlike a hash, it survives the rounding of another machine."""
     sizes = []
     for leaf in jax.tree.leaves(tree):

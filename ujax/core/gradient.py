@@ -12,7 +12,7 @@ import jax
 import optax
 from flax import struct
 
-from ujax.core import schedules, validation
+from ujax.core import limits, schedules, validation
 
 Optimizer = Callable[[Any], optax.GradientTransformation] | None
 
@@ -38,6 +38,8 @@ def start(optimizer: Optimizer, params: Any) -> optax.OptState:
             "optimizer must be a function of the learning rate: pass optax.adam, "
             "not optax.adam(1e-3), and set learning_rate= beside it."
         )
+    weights = sum(leaf.size for leaf in jax.tree.leaves(params))
+    limits.check(f"Training {weights:,} weights", weights, "float32", copies=8)
     return (optimizer or optax.adam)(1.0).init(params)
 
 

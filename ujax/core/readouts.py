@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ujax.core import validation
+from ujax.core import cells, limits, validation
 from ujax.core.batch import Batch, check_width
+from ujax.core.rows import Rows
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -35,25 +36,35 @@ def rowwise(
 
         @functools.wraps(function)
         def readout(state: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
-            rows, features = validation.table(x), getattr(state, width)
+            rows: Any = x if isinstance(x, Rows) else validation.table(x)
+            features = getattr(state, width)
             check_width(np.shape(x) if np.ndim(x) == 1 and features > 1 else rows.shape, features)
             if validation.is_traced(state, rows, args, kwargs):
+                if isinstance(rows, Rows):
+                    rows = validation.in_memory(Batch(rows)).x
                 if isinstance(rows, np.ndarray):
                     validation.check_cells(rows, state.dtype, missing=missing)
                 return jitted(state, validation.to_device(rows, state.dtype), *args, **kwargs)
 
-            n = len(rows)
+            rows = rows if isinstance(rows, Rows) else Rows(rows)
+            n = rows.own
             most = min(max(_CHUNK_CELLS // features, 256), 2**16)
             size = 2 ** (max(min(n, most), 8) - 1).bit_length()
 
             def launch(first: int) -> Any:
-                chunk = rows[first : first + size]
-                validation.check_cells(chunk, state.dtype, missing=missing, first_row=first)
-                if len(chunk) < size:
-                    chunk = np.resize(chunk, (size, features))
-                return jitted(state, validation.to_device(chunk, state.dtype), *args, **kwargs)
+                given, places = rows.run(first, first + size)
+                chunk = validation.aligned((size, features), state.dtype)
+                with np.errstate(over="ignore"):
+                    chunk[: len(given)], chunk[len(given) :] = given, given[:1]
+                if not cells.are_usable(chunk, state.dtype, missing):  # It is in the cache now.
+                    cells.check_cells(given, state.dtype, missing=missing, rows=places)
+                return jitted(state, chunk, *args, **kwargs)
 
             part = launch(0)
+            numbers = n * sum(leaf.size // size for leaf in jax.tree.leaves(part))
+            limits.check(f"The result of {function.__name__} on {n:,} rows", numbers, state.dtype)
+            if n <= size:
+                return jax.device_put(jax.tree.map(lambda leaf: np.asarray(leaf)[:n], part))
             whole = jax.tree.map(lambda a: validation.aligned((n, *a.shape[1:]), a.dtype), part)
             for first in range(0, n, size):
                 # The next chunk is prepared while this one computes.
@@ -85,8 +96,8 @@ def summed(readout: Callable[[Any, Any], Any], state: Any, x: Any, weight: Any) 
     if weight is not None:
         x = validation.table(x)
         real = validation.weights(weight, len(x))[:, None] > 0
-        if validation.is_traced(x, real):
+        if validation.is_traced(state, x, real):
             x = jnp.where(real, x, 0)
         elif not real.all():
-            x = np.where(real, x, 0)
+            x, weight = Rows(x, np.flatnonzero(real)), np.asarray(weight)[real[:, 0]]
     return total(readout(state, x), weight)

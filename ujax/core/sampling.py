@@ -5,12 +5,16 @@ rows). The weights multiply the rows' own, and 0 marks padding. A sampler that i
 arrays.
 """
 
+from collections.abc import Iterator
+
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from ujax.core.batch import Batch
 from ujax.numerics import noise
 
+FOLDS = 5
 _ROUNDS = 24
 
 
@@ -31,6 +35,14 @@ def batches(order: Array, batch_size: int) -> tuple[Array, Array | None]:
     if spare == 0:
         return indices, None
     return indices, (jnp.arange(indices.size) < len(order)).reshape(indices.shape)
+
+
+def folds(key: Array, n: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Rows to train on and rows to test, such that each of ``n`` is tested once."""
+    order = np.asarray(permutation(key, n))
+    for places in np.array_split(np.arange(n), FOLDS):
+        # Equally long training sets share one compiled program.
+        yield np.delete(order, places)[: n * (FOLDS - 1) // FOLDS], order[places]
 
 
 def permutation(key: Array, n: int, count: int | None = None) -> Array:

@@ -21,6 +21,7 @@ from jax import Array
 
 from ujax.core import driver, validation
 from ujax.core.batch import Batch, Update
+from ujax.core.rows import like
 
 Options = Sequence[Mapping[str, Any]]
 
@@ -112,12 +113,13 @@ class Stack:
         x, y, weight = data.x, data.y if y is None else y, data.weight
         if weight is not None:
             data = validation.dataset(x, y, weight, missing=True)
-            x, y, weight = _without_padding(data), data.y, data.weight
+            x = _without_padding(data) if validation.is_traced(data) else data.x
+            y, weight = data.y, data.weight
         layers: list[Any] = []
         histories = []
         for i, (rule, given) in enumerate(zip(self.rules, [*options, *[{}] * depth], strict=False)):
             if layers:
-                x = self.rules[i - 1].encode(layers[-1], x)
+                x = like(x, self.rules[i - 1].encode(layers[-1], x))
             start = getattr(rule, method)
             takes_y = self._supervised[i] and "y" in inspect.signature(start).parameters
             targets = {"y": y} if takes_y else {}

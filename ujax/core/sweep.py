@@ -9,8 +9,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 
-from ujax.core import validation
+from ujax.core import limits, sharding, validation
 from ujax.core.driver import DivergedError
 
 
@@ -21,6 +22,7 @@ def sweep(
     static: Sequence[str] = (),
     chunk_size: int = 64,
     progress: bool | None = None,
+    mesh: Mesh | None = None,
     **axes: Iterable[Any],
 ) -> Any:
     """Call ``function`` at every combination of the keywords' values.
@@ -32,8 +34,9 @@ def sweep(
     Args:
         function: Takes one value of each axis by keyword, and returns any pytree.
         static: Axes to loop over although they hold numbers, because they set a shape.
-        chunk_size: How many members run at once, which bounds memory.
+        chunk_size: How many members run at once on a device, which bounds memory.
         progress: Show a bar. By default it shows on a terminal, after two seconds.
+        mesh: Split the vmapped members over these devices. Every host gets all the results.
         **axes: The values of each setting.
 
     Returns:
@@ -48,9 +51,13 @@ def sweep(
     mapped = [name for name in grid if name not in static and _can_stack(grid[name])]
     looped = [name for name in grid if name not in mapped]
 
+    count = math.prod(map(len, grid.values()))
     members = list(itertools.product(*(grid[name] for name in mapped)))
-    chunks = math.ceil(len(members) / validation.size("chunk_size", chunk_size))
-    size = math.ceil(len(members) / chunks)
+    mesh = None if mesh is None else sharding.flat(mesh)
+    devices = mesh.size if mesh is not None and mapped else 1
+    chunks = math.ceil(len(members) / devices / validation.size("chunk_size", chunk_size))
+    each = math.ceil(len(members) / devices / chunks)
+    size = each * devices
     settings = list(itertools.product(*(grid[name] for name in looped)))
     jobs = list(itertools.product(settings, range(0, len(members), size)))
 
@@ -65,7 +72,11 @@ def sweep(
                 return error
         # A short last chunk repeats its last member, so that it needs no compile of its own.
         chunk = [members[min(first + i, len(members) - 1)] for i in range(size)]
-        result = jax.block_until_ready(jax.vmap(call)(jax.tree.map(_stack, *chunk)))
+        with limits.times(each):
+            result = jax.vmap(call)(sharding.place(jax.tree.map(_stack, *chunk), mesh, 0))
+        result = jax.block_until_ready(sharding.collect(result, mesh))
+        numbers = count * sum(leaf.size // size for leaf in jax.tree.leaves(result))
+        limits.check(f"The results of {count:,} members", numbers, np.float32, copies=2)
         return jax.tree.map(lambda leaf: leaf[: len(members) - first], result)
 
     hidden = None if progress is None else not progress
@@ -108,6 +119,12 @@ def tidy(results: Any, /, **axes: Iterable[Any]) -> dict[str, list[Any]]:
 def _grid(axes: dict[str, Any]) -> dict[str, list[Any]]:
     if not axes:
         raise ValueError("There is no axis to sweep. Pass one by keyword, such as seed=range(8).")
+    count = math.prod(
+        len(values)
+        for values in axes.values()
+        if np.iterable(values) and hasattr(values, "__len__")
+    )
+    limits.check(f"A sweep of {count:,} members", count, object, copies=16 + len(axes))
     grid = {}
     for name, values in axes.items():
         is_numbers = isinstance(values, np.ndarray | jax.Array) and values.ndim == 1

@@ -15,7 +15,14 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
+from ujax.core import limits, sharding
 from ujax.core.batch import Batch, check_lengths
+from ujax.core.cells import aligned as aligned
+from ujax.core.cells import check_cast
+from ujax.core.cells import check_cells as check_cells
+from ujax.core.cells import float_dtype as float_dtype
+from ujax.core.cells import to_device as to_device
+from ujax.core.rows import Rows, is_large_file
 
 
 def is_traced(*trees: Any) -> bool:
@@ -31,35 +38,87 @@ def dataset(
     *,
     missing: bool = False,
     dtype: DTypeLike | None = None,
+    mesh: Any = None,
 ) -> Batch:
     """Checked training data on the device, from rows or a `Batch`. Rows of weight 0 are dropped.
 
-    ``missing`` allows NaN cells. Arrays that this function returned are not checked again.
+    ``missing`` allows NaN cells. Arrays that this function returned are not checked again. A large
+    memory-mapped ``x``, or one that a ``mesh`` is to split, stays on the host as `Rows`.
     """
     if isinstance(data, Batch):
         y, weight = data.y if y is None else y, data.weight if weight is None else weight
         data = data.x
-    x = table(data)
+    x = data if isinstance(data, Rows) else table(data)
     y = None if y is None else _numbers("y", y)
-    check_lengths(len(x), y, None)
+    weight = None if weight is None else _numbers("weight", weight)
+    check_lengths(len(x), y, weight)
+    if mesh is not None and is_traced(x, y, weight):
+        raise ValueError(sharding.NOT_TRACEABLE)
+    if isinstance(x, np.ndarray) and (mesh is not None or is_large_file(x)):
+        x = Rows(x)
+    if mesh is not None and x.mesh is None:
+        x = x.across(mesh)
+        y, weight = (None if part is None else x.joined(part) for part in (y, weight))
     weight = None if weight is None else weights(weight, len(x))
-    if isinstance(weight, np.ndarray) and isinstance(x, np.ndarray) and weight.min() == 0:
-        data = None
-        x, y, weight = (None if part is None else part[weight > 0] for part in (x, y, weight))
+    if isinstance(weight, np.ndarray) and isinstance(x, np.ndarray | Rows) and weight.min() == 0:
+        data, kept = None, np.flatnonzero(weight)
+        x, y, weight = (None if part is None else part[kept] for part in (x, y, weight))
 
     dtype = float_dtype(x) if dtype is None else dtype
-    if isinstance(x, np.ndarray) and not _checked.holds(data, missing):
-        # Rows that a traced weight marks as padding may hold anything.
-        if not isinstance(weight, jax.core.Tracer):
-            check_cells(x, dtype, missing=missing)
-        _check_cast(x, dtype)
-    on_device = isinstance(data, jax.Array) and data.ndim == 2 and data.dtype == dtype
-    rows = data if on_device else to_device(x, dtype)
-    if not on_device and not isinstance(weight, jax.core.Tracer):
-        _checked.add(rows, missing)
+    if isinstance(x, Rows):
+        rows: Any = x.read_as(dtype, missing)
+    else:
+        rows = _on_device(data, x, dtype, missing, isinstance(weight, jax.core.Tracer))
     if y is not None:
         y = to_device(y, dtype if jnp.issubdtype(y.dtype, jnp.floating) else jnp.int32)
     return Batch(rows, y, None if weight is None else to_device(weight, dtype))
+
+
+def sample(
+    data: Any, y: Any = None, weight: Any = None, *, missing: bool = False, least: int = 0
+) -> Batch:
+    """What an ``init`` looks at: the `dataset` if it is in memory, or else a bounded sample of it.
+
+    The sample has at least ``least`` rows, if there are so many, and is the same on every host.
+    """
+    data = dataset(data, y, weight, missing=missing)
+    return part(data, data.x.sample(data.y, least)) if isinstance(data.x, Rows) else data
+
+
+def in_memory(data: Batch) -> Batch:
+    """A `dataset` with all its rows on one device, for what cannot work on a part at a time."""
+    if not isinstance(data.x, Rows):
+        return data
+    limits.check(f"Holding all {len(data.x):,} rows of x", data.x.size, data.x.dtype, copies=2)
+    return part(data, np.arange(len(data.x)))
+
+
+def part(data: Batch, indices: np.ndarray) -> Batch:
+    """Some rows of a `dataset`, on one device."""
+
+    def cut(leaf: Any) -> Array:
+        if isinstance(leaf, jax.core.Tracer):
+            return leaf[indices]
+        values = leaf.take(indices) if isinstance(leaf, Rows) else np.asarray(leaf)[indices]
+        with jax.ensure_compile_time_eval():
+            return jax.device_put(values)
+
+    return jax.tree.map(cut, data)
+
+
+def has_nan(x: Any) -> bool | None:
+    """Whether ``x`` has NaN cells, or None if it is traced or too large to look through."""
+    cells = x if isinstance(x, Rows) else table(x)
+    if not isinstance(cells, np.ndarray) or is_large_file(cells):
+        return None
+    return bool(np.isnan(cells.min()))
+
+
+def check_columns(x: Any) -> None:
+    """Refuse a column of nothing but NaN."""
+    if not isinstance(x, jax.core.Tracer) and np.isnan(np.asarray(x)[0]).any():
+        for column in np.flatnonzero(np.isnan(np.fmax.reduce(np.asarray(x)))):
+            raise ValueError(f"Column {column} of x has no values, only NaN. Leave it out.")
 
 
 def table(x: Any, name: str = "x") -> Any:
@@ -84,48 +143,6 @@ def weights(weight: Any, rows: int) -> Any:
             "Give the rows to leave out a weight of 0."
         )
     return weight
-
-
-def float_dtype(x: Any) -> np.dtype:
-    """Float32, or with x64 on, float64 for all but the data that is float32 or less already."""
-    narrow = jnp.issubdtype(x.dtype, jnp.floating) and x.dtype.itemsize <= 4
-    return jax.dtypes.canonicalize_dtype(np.float32 if narrow else np.float64)
-
-
-def to_device(array: Any, dtype: DTypeLike) -> Array:
-    """A copy of the array on the device, cast to ``dtype``."""
-    if isinstance(array, jax.core.Tracer):
-        return array.astype(dtype)
-    buffer = aligned(array.shape, dtype)
-    np.copyto(buffer, array, casting="unsafe")
-    return jax.device_put(buffer)
-
-
-def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """An empty array that JAX can adopt with no copy. NumPy fills it three times as fast."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.empty(size + 64, np.uint8)
-    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
-
-
-def check_cells(
-    x: np.ndarray, dtype: DTypeLike, *, missing: bool = False, name: str = "x", first_row: int = 0
-) -> None:
-    """Refuse infinity, numbers whose squares would overflow and, unless ``missing``, NaN."""
-    limit = math.sqrt(jnp.finfo(dtype).max) * 1e-4
-    low, high = (np.fmin, np.fmax) if missing else (np.minimum, np.maximum)
-    if -limit <= float(low.reduce(x, None)) and float(high.reduce(x, None)) <= limit:
-        return
-    values = np.abs(x, dtype=np.float64)
-    for row, column in np.argwhere(values > limit if missing else ~(values <= limit))[:1]:
-        value, place = x[row, column], f"row {first_row + row}, column {column}"
-        if np.isfinite(value):
-            raise ValueError(
-                f"{name} holds {value:.3g} at {place}, too large to square and sum in "
-                f"{np.dtype(dtype)}. Rescale it to within ±{limit:.0e}."
-            )
-        kind = "NaN" if np.isnan(value) else "infinity"
-        raise ValueError(f"{name} holds {kind} at {place}. Drop such rows or fill them in.")
 
 
 def number(
@@ -185,6 +202,20 @@ def key(value: Any) -> Array:
     raise ValueError("key must be one JAX random key. Pass jax.random.key(0), or another seed.")
 
 
+def _on_device(given: Any, x: Any, dtype: DTypeLike, missing: bool, may_pad: bool) -> Array:
+    """``x``, the `table` of ``given``, checked. Rows that a traced weight pads go unchecked."""
+    if isinstance(x, np.ndarray) and not _checked.holds(given, missing):
+        if not may_pad:
+            check_cells(x, dtype, missing=missing)
+        check_cast(x, dtype)
+    if isinstance(given, jax.Array) and given.ndim == 2 and given.dtype == dtype:
+        return given
+    rows = to_device(x, dtype)
+    if not may_pad:
+        _checked.add(rows, missing)
+    return rows
+
+
 def _numbers(name: str, value: Any) -> Any:
     if isinstance(value, jax.core.Tracer):
         return value
@@ -208,30 +239,6 @@ def _numbers(name: str, value: Any) -> Any:
             "Leave text and dates out, or encode them as numbers."
         ) from None
     return array
-
-
-def _check_cast(x: np.ndarray, dtype: DTypeLike) -> None:
-    """Refuse a column whose differences the cast would round away, such as timestamps."""
-    if np.can_cast(x.dtype, dtype):
-        return
-    eps = float(jnp.finfo(dtype).eps)
-
-    def blurred(rows: np.ndarray) -> np.ndarray:
-        low, high = np.fmin.reduce(rows).astype(float), np.fmax.reduce(rows).astype(float)
-        return ~(eps * np.maximum(abs(low), abs(high)) <= 1e-2 * (high - low))
-
-    # A sample's range is within the whole's, so the columns that it clears need no second look.
-    for column in np.flatnonzero(blurred(x[:: -(-len(x) // 256)])):
-        values = x[:, column].astype(float)
-        low, high = np.fmin.reduce(values), np.fmax.reduce(values)
-        error = np.fmax.reduce(abs(values.astype(dtype) - values))
-        is_constant = high - low <= 8 * np.spacing(abs(high))
-        if error > 1e-2 * (high - low) and not is_constant:
-            raise ValueError(
-                f"Column {column} of x spans only {high - low:.3g} near {high:.3g}, which "
-                f"{np.dtype(dtype)} cannot resolve. Subtract the column's mean first, or call "
-                'jax.config.update("jax_enable_x64", True).'
-            )
 
 
 class _Checked:

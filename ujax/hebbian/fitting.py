@@ -43,7 +43,7 @@ def fit(
     axis is within about ``tol=0.03`` radians. Given a ``learning_rate``, ``epochs`` or
     ``batch_size``, the loop is `ujax.train`, for 10 epochs by default.
     """
-    data = validation.dataset(x, weight=weight)
+    data = validation.dataset(x, weight=weight, mesh=options.pop("mesh", None))
     data = Batch(data.x, weight=data.weight)
     online = epochs, options.get("learning_rate"), options.get("batch_size")
     if any(option is not None for option in online):
@@ -55,10 +55,11 @@ def fit(
 
     loop = {"max_steps": 100, "tol": 0.03} | loop_options(options, converge)
     options.pop("batch_size", None)
-    state = init(rule, key, data, k, **options)
+    few = validation.sample(data)
+    state = init(rule, key, few, k, **options)
     hyper = state.hyper
     if data.x.size > _SMALL_CELLS:
-        state = _head_start(state, data)
+        state = _head_start(state, few)
     forgetful = hyper.replace(memory=validation.number("memory", 0, state.dtype))
     state, history = converge(update, state.replace(hyper=forgetful), data, **loop)
     return state.replace(hyper=hyper), history

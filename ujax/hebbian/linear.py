@@ -16,7 +16,7 @@ from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
-from ujax.core import schedules, validation
+from ujax.core import limits, schedules, validation
 from ujax.core.batch import Batch, batch_update, unpack
 from ujax.core.schedules import Schedule
 from ujax.hebbian.running import Mean
@@ -116,7 +116,7 @@ def init(
         spare: Hidden axes beyond k, which speed up the self-tuned step.
         active: Use only this many units. Unlike k, it can be swept.
     """
-    key, data, k = validation.key(key), validation.dataset(x), validation.size("k", k)
+    key, data, k = validation.key(key), validation.sample(x), validation.size("k", k)
     features, dtype = data.x.shape[1], data.x.dtype
     if k > features:
         raise ValueError(
@@ -132,6 +132,7 @@ def init(
         spare=validation.number("spare", spare, "int32"),
     )
     axes = min(k + validation.size("spare", spare, low=0), features)
+    limits.check(f"Training {k:,} components", axes * features, dtype, copies=16)
     rows = Batch(data.x, weight=data.weight)
     return _start(rule, key, rows, hyper, k, axes, bool(center), bool(whiten))
 

@@ -19,7 +19,7 @@ from jax import Array
 from jax.scipy.linalg import cho_factor, cho_solve
 from jax.typing import ArrayLike
 
-from ujax.core import schedules, validation
+from ujax.core import limits, schedules, validation
 from ujax.core.batch import Batch, batch_update, unpack
 from ujax.core.classes import classified, of_batch
 from ujax.core.driver import History
@@ -93,7 +93,7 @@ def init(
         memory: Without a rate, the weight that each step leaves to the past.
     """
     validation.key(key)
-    data = validation.dataset(x, y)
+    data = validation.sample(x, y)
     if data.y is None or data.y.ndim > 2:
         raise ValueError("y must hold a class, a number or a vector of numbers for each row.")
     if classes is not None or not jnp.issubdtype(data.y.dtype, jnp.floating):
@@ -103,8 +103,10 @@ def init(
         validation.check_cells(targets, data.x.dtype, missing=True, name="y")
         if np.isnan(targets).any(axis=1).all():
             raise ValueError("y has no row without NaN. Give some rows their targets.")
-    dtype = data.x.dtype
-    if learning_rate is not None:
+    dtype, features = data.x.dtype, data.x.shape[1]
+    if learning_rate is None:
+        limits.check(f"Solving for {features:,} columns", features**2, dtype, copies=10)
+    else:
         learning_rate = schedules.cast("learning_rate", learning_rate, dtype)
     hyper = Hyper(
         learning_rate=learning_rate,
@@ -186,7 +188,7 @@ def fit(
 
     Given a ``learning_rate``, ``epochs`` or ``batch_size``, it runs `ujax.train` with its options.
     """
-    data = validation.dataset(x, y, weight)
+    data = validation.dataset(x, y, weight, mesh=options.pop("mesh", None))
     online = epochs, options.get("learning_rate"), options.get("batch_size")
     if any(option is not None for option in online):
         loop = loop_options(options, train)

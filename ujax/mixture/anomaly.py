@@ -19,10 +19,12 @@ import numpy as np
 from flax import struct
 from jax import Array
 
-from ujax.core import validation
+from ujax.core import limits, validation
+from ujax.core.batch import Batch
 from ujax.core.readouts import rowwise
+from ujax.core.rows import Rows
 from ujax.mixture import ladder
-from ujax.mixture.holes import check_columns, has_holes, readout
+from ujax.mixture.holes import readout
 from ujax.numerics.sums import divide
 
 _FOLDS = 4
@@ -80,13 +82,16 @@ def fit(
         raise ValueError("anomaly.fit cannot run under jit, vmap or sweep. Call it in a loop.")
     if data.weight is not None:
         raise ValueError("anomaly.fit takes no weights. Pass the rows alone.")
-    check_columns(data.x)
-    rows, dtype, holes = np.asarray(data.x), data.x.dtype, has_holes(data.x)
+    if isinstance(data.x, Rows):
+        return _fit_on_sample(key, data, contamination=contamination, ridge=ridge)
+    validation.check_columns(data.x)
+    rows, dtype, holes = np.asarray(data.x), data.x.dtype, validation.has_nan(data.x)
     rate = float(validation.number("contamination", contamination, high=0.5))
     shrinkage = validation.number("ridge", ridge, dtype, positive=True)
     if len(rows) < _FOLDS:
         raise ValueError(f"x has {len(rows)} rows, but needs at least {_FOLDS}. Add rows.")
 
+    limits.check(f"Modelling {rows.shape[1]:,} columns", rows.shape[1] ** 2, dtype, copies=24)
     rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
     order = rng.permutation(len(rows))
     folds = [order[fold::_FOLDS] for fold in range(_FOLDS)]
@@ -115,6 +120,16 @@ def fit(
     threshold += 1e-4 * (1 + abs(threshold))  # Rounding must not flag rows that tie with it.
     state = state.replace(balance=balance, threshold=threshold)
     return jax.device_put((state, History(scores, scores > threshold)))
+
+
+def _fit_on_sample(key: Array, data: Batch, **options: float) -> tuple[State, History]:
+    """No mixture sees the rows outside the sample, so their ordinary scores are held out too."""
+    chosen, first = data.x.sample(None, 0), data.x.before
+    state, history = fit(key, validation.part(data, chosen), **options)
+    scores = np.array(score(state, data.x))
+    own = (first <= chosen) & (chosen < first + len(scores))
+    scores[chosen[own] - first] = np.asarray(history.scores)[own]
+    return state, jax.device_put(History(scores, scores > np.asarray(state.threshold)))
 
 
 def _terms(state: State, x: Any, holes: bool | None = None) -> tuple[Array, Array]:

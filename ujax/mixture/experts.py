@@ -23,13 +23,13 @@ from jax.scipy.stats import norm
 from jax.typing import ArrayLike
 
 from ujax import networks
-from ujax.core import gradient, schedules, validation
+from ujax.core import attempts, gradient, schedules, validation
 from ujax.core.batch import Batch, unpack
 from ujax.core.driver import History
 from ujax.core.loops import loop_options, train
 from ujax.core.readouts import rowwise
 from ujax.core.schedules import Schedule
-from ujax.mixture import attempts, labels
+from ujax.mixture import labels
 from ujax.numerics.sums import divide, moments
 
 Objective = Literal["competitive", "cooperative"]
@@ -120,7 +120,7 @@ def init(
     """
     key, k = validation.key(key), validation.size("k", k)
     with jax.ensure_compile_time_eval():  # Labels that a jitted caller closes over stay known.
-        data = validation.dataset(x, y, weight)
+        data = validation.sample(x, y, weight)
     validation.choice("objective", objective, Objective)
     (data, outputs), dtype = labels.with_targets(data, classes), data.x.dtype
     hyper = Hyper(
@@ -275,16 +275,16 @@ def fit(
     The other options are those of `init` and `ujax.train`.
     """
     with jax.ensure_compile_time_eval():
-        data = validation.dataset(x, y, weight)
+        data = validation.dataset(x, y, weight, mesh=options.pop("mesh", None))
     loop = loop_options(options, train)
     epochs, steps = gradient.length(len(data.x), batch_size, epochs, 2000)
     rate = gradient.annealed(learning_rate, steps)
     options.setdefault("balance", schedules.decay(3.0, 0.0, max(steps // 2, 1)))
     fits = []
-    for start_key in attempts.keys(key, restarts, 3, loop):
+    for start_key in attempts.keys(key, restarts, 3, loop.get("checkpoint")):
         state = init(start_key, data, None, k, learning_rate=rate, **options)
         run = train(
             update, state, data, key=start_key, epochs=epochs, batch_size=batch_size, **loop
         )
         fits.append(run)
-    return attempts.best(fits, [history.loss for _, history in fits])
+    return attempts.best(fits, lambda fit: fit[1].loss)

@@ -21,17 +21,17 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from ujax.competitive.seeding import check_enough_rows
-from ujax.core import gradient, schedules, validation
-from ujax.core.batch import Batch, batch_update, unpack
+from ujax.core import attempts, gradient, limits, schedules, validation
+from ujax.core.batch import Batch, batch_update, remembered, unpack
 from ujax.core.driver import History
 from ujax.core.loops import converge, loop_options, train
 from ujax.core.readouts import rowwise, total
 from ujax.core.schedules import Schedule
-from ujax.mixture import attempts, averages, selection
+from ujax.mixture import averages, selection
 from ujax.mixture import covariance as shapes
 from ujax.mixture import start as starts
 from ujax.mixture.covariance import Covariance
-from ujax.mixture.holes import check_columns, has_holes, readout
+from ujax.mixture.holes import readout
 from ujax.mixture.labels import with_classes
 from ujax.numerics.gaussian import passes
 from ujax.numerics.gaussian.density import Gaussians, Moments, prepare
@@ -153,18 +153,21 @@ def init(
         active: Use only this many components. Unlike k, it can be swept.
     """
     key, k = validation.key(key), validation.size("k", k)
-    data = validation.dataset(x, y, weight, missing=True)
+    data = validation.sample(x, y, weight, missing=True, least=4 * k)
     validation.choice("covariance", covariance, Covariance)
     validation.choice("stop", stop, Stop)
     check_enough_rows(k, len(data.x))
-    check_columns(data.x)
-    dtype = data.x.dtype
+    validation.check_columns(data.x)
+    dtype, features = data.x.dtype, data.x.shape[1]
+    numbers = k * features ** (2 if covariance in ("full", "tied") else 1)
+    what = f"A mixture of {k:,} with {covariance} covariance over {features:,} columns"
+    limits.check(what, numbers, dtype, copies=16)
     active = validation.number("active", k if active is None else active, "int32", low=1, high=k)
     data = with_classes(data, active, "k")
     hyper = Hyper(
         memory=schedules.cast("memory", 0 if memory is None else memory, dtype, high=1),
         window=validation.number("memory", memory is None, dtype),
-        least_count=validation.number("x", 2 * (data.x.shape[1] + 1), dtype),
+        least_count=validation.number("x", 2 * (features + 1), dtype),
         floor=validation.number("floor", floor, dtype),
         ridge=validation.number("ridge", ridge, dtype),
         active=active,
@@ -214,8 +217,7 @@ def statistics(state: State, batch: Any, holes: bool | None = None) -> Statistic
 def apply(state: State, stats: Statistics) -> tuple[State, Info]:
     """The M step. A component with no rows keeps its mean and covariance."""
     hyper, mass = state.hyper, stats.moments.mass.sum()
-    unseen = jnp.where(mass < 0.999 * hyper.window, 1 - divide(mass, hyper.window), 0)
-    memory = jnp.where(mass > 0, jnp.maximum(schedules.at(hyper.memory, state.step), unseen), 1)
+    memory = remembered(schedules.at(hyper.memory, state.step), mass, hyper.window)
     new = averages.merge(state, stats.moments, memory.astype(state.dtype))
 
     loss = -divide(stats.log_likelihood, mass)
@@ -286,7 +288,9 @@ def impute(state: State, x: Any) -> Array:
 
 def sample(state: State, key: Array, n: int) -> Array:
     """``n`` new rows."""
-    return passes.draw(validation.key(key), state.gaussians, validation.size("n", n))
+    n = validation.size("n", n)
+    limits.check(f"A sample of {n:,} rows", n * state.features, state.dtype, copies=3)
+    return passes.draw(validation.key(key), state.gaussians, n)
 
 
 def parameter_count(state: State) -> Array:
@@ -329,8 +333,9 @@ def fit(
             Here ``tol`` is 1e-4 by default, and ``epochs`` is enough for 300 steps.
     """
     key, k = validation.key(key), validation.size("k", k)
-    data = with_classes(validation.dataset(x, y, weight, missing=True), k, "k")
-    step = _UPDATES[has_holes(data.x)]
+    data = validation.dataset(x, y, weight, missing=True, mesh=options.pop("mesh", None))
+    data = with_classes(data, k, "k")
+    step = _UPDATES[validation.has_nan(data.x)]
     loop: Any
     if batch_size is None:
         options.setdefault("tol", 1e-4)
@@ -344,13 +349,11 @@ def fit(
     usual = 5 if is_free and batch_size is None and data.x.size <= _SMALL_CELLS else 1
 
     fits = []
-    for start_key in attempts.keys(key, restarts, usual, loop.keywords):
+    for start_key in attempts.keys(key, restarts, usual, loop.keywords.get("checkpoint")):
         fits.append(loop(step, init(start_key, data, k, **options), data))
         options["start"] = "k-means++"
-    if len(fits) == 1:
-        return fits[0]
     # A history's last loss is a step behind its state, so each takes one more look at the data.
-    return attempts.best(fits, [converge(step, fit[0], data, max_steps=1)[1].loss for fit in fits])
+    return attempts.best(fits, lambda fit: converge(step, fit[0], data, max_steps=1)[1].loss)
 
 
 def select_k(
@@ -369,7 +372,8 @@ def select_k(
     go to `fit`. The result has ``k``, ``covariance``, the fitted ``state`` and all the ``scores``.
     """
     validation.choice("method", method, selection.Method)
-    key, data = validation.key(key), validation.dataset(x, weight=weight, missing=True)
+    data = validation.dataset(x, weight=weight, missing=True, mesh=options.pop("mesh", None))
+    key, data = validation.key(key), validation.in_memory(data)
     ks = sorted({validation.size("ks", k) for k in ks})
     kinds = [covariance] if isinstance(covariance, str) else list(covariance)
     if not ks or not kinds:

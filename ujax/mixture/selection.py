@@ -3,15 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
-import jax
 import numpy as np
 from jax import Array
 
+from ujax.core import validation
 from ujax.core.batch import Batch
+from ujax.core.sampling import FOLDS, folds
 
 Method = Literal["bic", "aic", "held_out"]
-
-_FOLDS = 5
 
 
 class Selection(NamedTuple):
@@ -26,16 +25,14 @@ def held_out(
     key: Array, data: Batch, fit: Callable[[Batch], Any], log_prob: Callable[[Any, Any], Array]
 ) -> np.ndarray:
     """Each row's negative log-likelihood under the fit that left its fold out."""
-    rows, n = jax.device_get(data), len(data.x)
-    if n < _FOLDS:
-        raise ValueError(f"x has {n} rows, too few for {_FOLDS} folds. Use method='bic'.")
-    order = np.random.default_rng(np.asarray(jax.random.key_data(key))).permutation(n)
+    n = len(data.x)
+    if n < FOLDS:
+        raise ValueError(f"x has {n} rows, too few for {FOLDS} folds. Use method='bic'.")
     losses = np.empty(n)
-    for fold in np.array_split(order, _FOLDS):
-        # Equally long training sets share one compiled program.
-        others = order[~np.isin(order, fold)][: n * (_FOLDS - 1) // _FOLDS]
-        state = fit(jax.tree.map(lambda leaf, at=others: leaf[at], rows))
-        losses[fold] = -np.asarray(log_prob(state, rows.x[fold]))
+    for train, test in folds(key, n):
+        losses[test] = -np.asarray(
+            log_prob(fit(validation.part(data, train)), np.asarray(data.x)[test])
+        )
     return losses
 
 

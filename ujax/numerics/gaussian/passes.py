@@ -111,7 +111,9 @@ def draw(key: Array, g: Gaussians, n: int) -> Array:
     def tile(drawn: tuple[Array, Array]) -> Array:
         chosen, noise = drawn
         factors = g.factor.at[chosen].get(mode="clip")
-        return g.means[chosen] + density.multiply(factors, noise[:, :, None])[:, :, 0]
+        # Not a product for each row, which costs a call each.
+        shaped = factors * noise if g.diagonal else jnp.sum(factors * noise[:, None], axis=2)
+        return g.means[chosen] + shaped
 
     which, where = jax.random.split(key)
     chosen = jax.random.choice(which, len(g.means), (n,), p=g.weights)

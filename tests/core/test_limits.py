@@ -1,0 +1,74 @@
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import ujax
+from ujax import experts, gmm, kmeans, lvq, som, vae, wta
+
+X = np.float32(np.random.default_rng(0).normal(size=(20, 3)))
+WIDE, Y = np.zeros((20, 200_000), np.float32), np.arange(20) % 2
+
+TOO_LARGE = {
+    "grid": lambda key: som.fit(key, X, (10**6, 10**6)),
+    "per_class": lambda key: lvq.fit(key, X, Y, per_class=10**12),
+    "covariance": lambda key: gmm.fit(key, WIDE, 10),
+    "experts": lambda key: experts.fit(key, X, Y, 10**9, hidden=1000),
+    "hidden": lambda key: vae.fit(key, X, hidden=(10**6, 10**6)),
+    "history": lambda key: ujax.converge(lambda s, x: (s, {"loss": s}), 0.0, X, max_steps=10**12),
+    "sweep": lambda key: ujax.sweep(lambda a, b: a, a=range(10**6), b=range(10**6)),
+}
+
+
+@pytest.mark.parametrize("request_", TOO_LARGE.values(), ids=TOO_LARGE)
+def test_a_request_that_cannot_fit_is_refused_with_its_size(key, request_):
+    with pytest.raises(
+        ValueError, match=r"needs about [\d,]+ GB, above the limit .* UJAX_MEMORY_GB"
+    ):
+        request_(key)
+
+
+def test_the_limit_can_be_set_and_counts_a_sweeps_members(key, monkeypatch):
+    def start(rate):
+        return wta.init(key, X, 10, learning_rate=rate).step
+
+    monkeypatch.setenv("UJAX_MEMORY_GB", "1e-6")
+    with pytest.raises(ValueError, match="Training 10 prototypes"):
+        start(0.1)
+    monkeypatch.setenv("UJAX_MEMORY_GB", "1e-5")
+    with pytest.raises(ValueError, match="for 8 members"):
+        ujax.sweep(start, rate=[0.1] * 8)
+    assert ujax.sweep(start, rate=[0.1] * 8, chunk_size=2).shape == (8,)
+
+
+def test_a_read_out_too_large_to_hold_is_refused(key, monkeypatch):
+    state = kmeans.init(key, X, 20, start=X)
+    monkeypatch.setenv("UJAX_MEMORY_GB", "1e-6")
+    assert len(kmeans.predict(state, X)) == 20
+    with pytest.raises(ValueError, match="encode on 20 rows"):
+        kmeans.encode(state, X)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send SIGINT to one process.")
+def test_ctrl_c_ends_a_sweep_that_would_run_for_hours():
+    program = """
+import atexit, signal, sys, jax, jax.numpy as jnp, ujax
+signal.signal(signal.SIGINT, signal.default_int_handler)
+atexit.register(print, "handlers ran")
+def run(a):
+    result = jax.lax.fori_loop(0, 2**31 - 1, lambda i, x: jnp.sin(a * x @ x), jnp.eye(64))
+    print("running", flush=True)
+    return result
+ujax.sweep(run, a=[1.0, 2.0])
+"""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", program], **pipes) as child:
+        try:
+            assert child.stdout.readline() == "running\n"
+            child.send_signal(signal.SIGINT)
+            out, error = child.communicate(timeout=120)
+        finally:
+            child.kill()
+    assert out == "handlers ran\n" and error.endswith("KeyboardInterrupt\n")
