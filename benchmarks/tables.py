@@ -45,9 +45,10 @@ def race(path: Path, rows: int, style: str) -> dict:
         readers["numpy"] = lambda: np.loadtxt(path, delimiter=",", skiprows=1, usecols=range(1, 9))
     row: dict = {"rows": rows, "file": style}
     for name, reader in readers.items():
-        timing = measure(reader, repeats=15, budget=1.0, compiles=False)
+        # pandas is timed warm too, since a first call pays for memory that later ones reuse.
+        timing = measure(reader, repeats=15, budget=1.0, compiles=name != "numpy")
         np.testing.assert_allclose(timing.result, x)
-        row |= {"ujax first, ms": 1e3 * timing.first} if name == "ujax" else {}
+        row |= {} if name == "numpy" else {f"{name} first, ms": 1e3 * timing.first}
         row[f"{name}, ms"] = 1e3 * timing.warm
     fastest = min(row[f"{name}, ms"] for name in readers if name != "ujax")
     return row | {"speed-up": fastest / row["ujax, ms"]}

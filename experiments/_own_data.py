@@ -136,7 +136,7 @@ def _summarise(model: TableModel, table: Table, results: dict[str, Any]) -> dict
         figures["training_variance_kept"] = sum(model.details["explained_variance_ratio"])
     elif model.method == "anomalies":
         figures["anomalies"] = int(results["anomaly"].filled(False).sum())
-    elif known.any() and "cluster" in results:
+    elif known.any() and "cluster" in results and not table.label_is_quantity:
         found = results["cluster"].data[known]
         figures["adjusted_rand_index"] = float(metrics.adjusted_rand_index(table.y[known], found))
     elif known.any() and model.label_names:

@@ -26,19 +26,11 @@ QUICK = {
     "map": {"grid": (2, 2), "start": np.array([[-1.0, -1], [-1, 0], [1, 0], [1, 1]])},
     "anomalies": {},
     "reduce": {"k": 1, "learning_rate": 0.1, "epochs": 30},
-    "lvq": {"per_class": 1, "start": "sample"},
+    "lvq": {"per_class": 1},
     "experts": {"k": 2, "restarts": 1, "epochs": 300},
     "classify": {"hidden": 8, "epochs": 60},
 }
 QUICK["fill"] = QUICK["mixture"]
-
-
-@pytest.fixture(autouse=True, scope="module")
-def _compile_quickly():
-    before = jax.config.read("jax_disable_most_optimizations")
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", before)
 
 
 @pytest.fixture(scope="module")
@@ -160,6 +152,16 @@ def test_an_experiment_scores_next_months_file(fitted, folder, tmp_path, script,
     if method == "cluster":
         times = written(tmp_path / "later_cluster_profiles.csv")["time"]
         assert float(times[0]) == pytest.approx(X[GROUP == 0, 0].mean(), abs=0.01)
+
+
+def test_an_experiment_trains_on_a_table_and_saves(folder, tmp_path, capsys):
+    flags = ["--data", folder / "now.csv", "--label", "kind", "--exclude", "cost", "--per-class", 1]
+    flags += ["--save", tmp_path / "model", "--out", tmp_path]
+    run(importlib.import_module("lvq_borders").main, list(map(str, flags)))
+    assert "1 of 48 rows, at line 7" in capsys.readouterr().out
+    predicted = written(tmp_path / "now_lvq.csv")["predicted"]
+    assert predicted[3:6] == ["'=cmd()", "$a_b_c$", ""]
+    assert TableModel.load(tmp_path / "model").label_names == tuple(NAMES)
 
 
 def test_a_file_of_unusable_rows_is_all_blank(fitted, tmp_path):

@@ -31,6 +31,12 @@ def test_profiles_are_means_in_the_users_units(table):
     assert profiles(table, [0, 0, 0, -1])["its share"] == pytest.approx([2 / 3])
 
 
+def test_a_label_that_is_a_quantity_is_averaged(tmp_path):
+    (tmp_path / "in.csv").write_text("a,cost\n1,0.5\n2,\n3,2\n4,\n")
+    found = profiles(read_table(tmp_path / "in.csv", label="cost"), [0, 0, 0, 1])
+    np.testing.assert_array_equal(found["mean cost"], [1.25, np.nan])
+
+
 def test_results_follow_the_input_with_blanks(table, tmp_path):
     write_results(tmp_path / "out.csv", table, {"cluster": np.ma.masked_equal([1, 9, 0, 1], 9)})
     assert rows_of(tmp_path / "out.csv") == [

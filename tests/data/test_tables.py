@@ -85,6 +85,7 @@ FAULTY = {
     "stray word below blanks": ("T\n\n" + CLEAN.replace("\nBo,-2.25", "\n\nBo,?!"), "line 6 has"),
     "stray word below a break": ('a,b\n"x\ny",1\nz,2\nw,oops\nv,3\n', "line 5 has 'oops'"),
     "stray word and no header": ("1,oops,3\n4,5,7\n6,2,8\n", "line 1 .*'oops'"),
+    "stray word as the first number": (",a\nx,oops\ny,4\nz,6\n", "line 2 has 'oops'"),
     "two tables": (CLEAN + CLEAN, "line 6 has 'length'"),
     "infinity": (CLEAN.replace("980.5", "inf"), "line 3 .* infinite"),
     "per cent among fractions": (CLEAN.replace("-2.25", "5%"), "line 3 has '5%'"),
@@ -103,6 +104,8 @@ FAULTY = {
     "both marks": ("a;b;c\n1,5;0.25;1.200\n2,5;0.75;3.400\n", "'1.200'.*decimal="),
     "header or row": ("0,1,2\n5,3,9\n7,7,2\n", "line 1 .*header=True"),
     "wavelengths": ("1.1,1.25,1.4,1.5,1.7,1.8,2.1\n" + "1.5,1,2,1,2,1,2\n" * 2, "header=True"),
+    "row in a comment": ("a b\n1 5\n# 2 7\n3 4\n6 2\n", "line 3 has 3 cells"),
+    "subtotals": ("g,a\nx,1\nx,2\nSubtotal,3\ny,4\nSubtotal,4\n", "line 6 is headed"),
     "false total": (CLEAN + "Total,77,5,\n", "line 6 is headed 'Total'"),
     "empty": ("", "empty"),
     "header alone": (HEADER, "no rows"),
@@ -161,6 +164,8 @@ def test_values(read, content, options, x):
         (",0,1\n0,0.5,0.25\n1,2.5,0.75\n", ("0", "1"), 2, ["0", "1"]),
         ("land,2019,2020\nA,5,7\nB,6,1\nC,2,2\nD,4,1\n", ("2019", "2020"), 4, list("ABCD")),
         ("".join(f"{i / 10},{i * i + 5}\n" for i in range(200)), ("0", "1"), 200, None),
+        ("Sales, by shop\n\nshop,a\nA,5\nB,7\n", ("a",), 2, ["A", "B"]),
+        ("a,b\ncm,kg\n1,5\n2,7\n", ("a", "b"), 2, None),
         (",a\n0,5\n1,7\n", ("a",), 2, ["0", "1"]),
         ('"a" "b"\n"1" 5 6\n"2" 7 9\n', ("a", "b"), 2, ["1", "2"]),
         ("a,zip\n5,01234\n7,98101\n", ("a",), 2, ["01234", "98101"]),
@@ -229,8 +234,12 @@ def test_random_frames_as_pandas_saves_them(read, seed):
     assert [table.label_names[y] for y in table.y] == frame["kind"].tolist()
 
 
-def test_a_fault_far_below_the_first_lines_is_found(read):
+def test_rows_far_below_the_first_lines(read, monkeypatch):
+    monkeypatch.setattr("ujax.data.numerals._CHUNK_CELLS", 1)
+    monkeypatch.setattr("ujax.data.delimited._CHUNK_CELLS", 1000)
     lines = ["a,b", *(f"{i},{i}.5" for i in range(5000))]
+    for end in ("\n", "\n \n"):
+        assert read(end.join(lines)).x.tolist() == [[i, i + 0.5] for i in range(5000)]
     for cell, message in {"4000,x": "line 4002 has 'x'", "4000": "line 4002 has 1 cells"}.items():
         with pytest.raises(ValueError, match=message):
             read("\n".join([*lines[:4001], cell, *lines[4002:]]))

@@ -16,6 +16,7 @@ from ujax.data.numerals import is_number
 from ujax.data.sheet import Sheet, distinct, listed
 
 _CHUNK_CELLS = 2**18
+_MOST_NOTES = 5
 
 
 def read_delimited(
@@ -33,8 +34,10 @@ def read_delimited(
 
     notes = [
         f"Skipped line {row.line}, which is not a row: {' '.join(row.filled)[:60]!r}."
-        for row in found.skipped
+        for row in found.skipped[:_MOST_NOTES]
     ]
+    if rest := found.skipped[_MOST_NOTES:]:
+        notes.append(f"Skipped {len(rest)} more such lines, up to line {rest[-1].line}.")
     given = [*(found.names or []), *[""] * found.width][: found.width]
     cells = {
         j: column
@@ -103,8 +106,8 @@ def _regular(data: bytes, found: Layout) -> tuple[pl.DataFrame, np.ndarray] | No
         blank = 0 if min(empties) == 0 else data.count(b"\n\n", max(start - 1, 0))
         if count != (found.width - 1) * (len(frame) - blank):
             return None
-    # A blank row is rare, and its first cell rules out nearly every other row.
-    maybe = frame.to_series().str.strip_chars().fill_null("").eq("").arg_true()
+    # Nearly every row is cleared by a first cell that starts with no white space.
+    maybe = frame.to_series().lt("!").fill_null(True).arg_true()
     if len(maybe):
         is_blank = pl.all_horizontal(pl.all().str.strip_chars().fill_null("").eq(""))
         keep = np.ones(len(frame), bool)

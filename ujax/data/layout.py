@@ -42,8 +42,7 @@ def records(data: bytes, separator: str, skip: int, strict: bool = False) -> Ite
     """The records after the first ``skip`` lines, but for the blank ones."""
     lines = (line.decode() for line in itertools.islice(io.BytesIO(data), skip, None))
     if separator == " ":
-        # numpy.savetxt puts "# " before its header.
-        lines = (line.replace("\t", " ").strip().removeprefix("# ") + "\n" for line in lines)
+        lines = (_spaced(line) for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     line = skip + 1
     try:
@@ -57,6 +56,12 @@ def records(data: bytes, separator: str, skip: int, strict: bool = False) -> Ite
                 f"line {line} has a quotation mark that does not close at the end of its cell "
                 f"({error}). Quote the whole cell, and double the marks inside it."
             ) from error
+
+
+def _spaced(line: str) -> str:
+    line = line.replace("\t", " ").strip() + "\n"
+    # numpy.savetxt puts "# " before its header.
+    return line[2:] if line.startswith("# ") and not any(map(is_number, line.split())) else line
 
 
 def find(data: bytes, separator: str | None, header: bool | None, skip: int) -> Layout:
@@ -146,9 +151,13 @@ def _arrange(head: list[Record], separator: str, header: bool | None) -> Layout:
 
     names = None
     if header is not False and worded:
-        # Of adjacent lines, those of units and of groups have fewer distinct cells than the names.
-        block = [row for i, row in enumerate(worded[::-1]) if row.line == worded[-1].line - i]
-        names = max(block[::-1], key=lambda row: len(set(row.filled))) if numeric else worded[0]
+        names = worded[-1] if numeric else worded[0]
+        if len(worded) > 1 and (above := worded[-2]).line + 1 == names.line:
+            # Units have no more distinct cells than the names above them. Groups' names have fewer.
+            excess = len(set(above.filled)) - len(set(names.filled))
+            is_slip = sum(map(is_word, under_numbers(names))) == 1
+            if is_slip or excess > 0 or (excess == 0 and _is_units(names, under_numbers(names))):
+                names = above
     elif worded:
         start = head.index(worded[0])
     elif start == len(head):

@@ -19,8 +19,6 @@ from ujax.data.scaling import Scaling, chunks
 from ujax.data.sheet import listed
 from ujax.data.tables import Column, Table
 
-_MOST_CLASSES = 20  # More different numbers than this, in a label, may be a quantity.
-
 
 @dataclass(frozen=True, eq=False)
 class TableModel:
@@ -148,8 +146,8 @@ def fit_table(
         method: "cluster" (`kmeans`), "mixture" or "fill" (`gmm`), "map" (`som`), "anomalies",
             "reduce" (`sanger`), "classify" (`m1m2`), "lvq" or "experts".
         standardize: If False, columns keep their relative sizes, which suits those in one unit.
-        regression: Whether "experts" takes the label as a quantity. By default it does if the
-            labels are numbers, and are fractional or have over 20 values.
+        regression: Whether "experts" takes the label as a quantity. By default,
+            ``table.label_is_quantity``.
         **options: Those of the rule's ``fit``. With no ``k``, clusters and mixtures choose one of
             at most ``most=10``, by their ``select_k``.
     """
@@ -230,10 +228,10 @@ def _targets(
         raise ValueError(
             f"{table.label!r} needs two or more different labels, on rows with no empty cell."
         )
-    fractional = targets is not None and bool(np.any(targets % 1 > 0))
-    many = targets is not None and len(table.label_names) > _MOST_CLASSES
     if regression is None:
-        regression = (fractional or many) if method == "experts" else fractional and many
+        # Many numbered classes, or a few such as 3.5 stars, suit a rule that can only classify.
+        is_measured = targets is not None and np.any(targets % 1 > 0) and len(np.unique(y)) > 20
+        regression = table.label_is_quantity if method == "experts" else bool(is_measured)
     if not regression:
         return y, None
     if method != "experts":

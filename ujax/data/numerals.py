@@ -17,6 +17,7 @@ _FLAGS = {"true": "1", "false": "0"}
 _OTHER = {".": ",", ",": "."}
 _NONE = np.zeros(0, int)
 _SAMPLE = 32
+_CHUNK_CELLS = 2**20
 
 
 def _pattern(decimal: str, group: str) -> str:
@@ -98,26 +99,31 @@ def _reading(
     text: dict[str, pl.Series], mark: str, spellings: list[str]
 ) -> tuple[dict[str, Numbers], bool]:
     """The columns' numbers with that decimal mark, and whether any cell has the other mark."""
-    bare = pl.all()
-    if mark == ",":
-        # A point would be read as the mark, so it is made to fail here.
-        bare = bare.str.replace(".", "_", literal=True).str.replace(",", ".", literal=True)
-    cast = pl.DataFrame(text).select(bare.cast(pl.Float64, strict=False))
     found, has_other = {}, False
-    for (name, cells), plain in zip(text.items(), cast.get_columns(), strict=True):
-        values, words = plain.to_numpy(), _NONE
-        if plain.null_count() > cells.null_count():
-            rows = np.flatnonzero(np.isnan(values))
-            rest = cells.gather(rows)
-            if not _are_spellings(rest, spellings):
-                rest = _undressed(rest, plain)
-                values = values.copy()
-                values[rows] = _read(rest, mark)
-                is_empty = rest.str.to_lowercase().is_in(spellings).fill_null(True).to_numpy()
-                words = rows[np.isnan(values[rows]) & ~is_empty]
-                has_other |= rest.str.contains(_OTHER[mark], literal=True).any()
+    for (name, cells), values in zip(text.items(), _bare(pl.DataFrame(text), mark), strict=True):
+        rows, words = np.flatnonzero(np.isnan(values)), _NONE
+        if len(rows) > cells.null_count() and not _are_spellings(rest := cells[rows], spellings):
+            rest = _undressed(rest, len(rows) == len(values))
+            values[rows] = _read(rest, mark)
+            is_empty = rest.str.to_lowercase().is_in(spellings).fill_null(True).to_numpy()
+            words = rows[np.isnan(values[rows]) & ~is_empty]
+            has_other |= rest.str.contains(_OTHER[mark], literal=True).any()
         found[name] = Numbers(values, words, _NONE)
     return found, has_other
+
+
+def _bare(text: pl.DataFrame, mark: str) -> np.ndarray:
+    """Columns by rows: the cells that are a number and nothing else, and NaN for the rest."""
+    cells = pl.all()
+    if mark == ",":
+        # A point would be read as the mark, so it is made to fail here.
+        cells = cells.str.replace(".", "_", literal=True).str.replace(",", ".", literal=True)
+    values, size = np.empty(text.shape[::-1]), max(_CHUNK_CELLS // max(text.width, 1), 4096)
+    # Fresh memory costs more than parsing does, and chunks reuse theirs.
+    for first in range(0, len(text), size):
+        chunk = text.slice(first, size).select(cells.cast(pl.Float64, strict=False))
+        values[:, first : first + size] = chunk.to_numpy().T
+    return values
 
 
 def _are_spellings(cells: pl.Series, spellings: list[str]) -> bool:
@@ -129,15 +135,15 @@ def _are_spellings(cells: pl.Series, spellings: list[str]) -> bool:
     return is_one(cells[0]) and all(map(is_one, cells.unique().to_list()))
 
 
-def _undressed(cells: pl.Series, plain: pl.Series) -> pl.Series:
+def _undressed(cells: pl.Series, whole_column: bool) -> pl.Series:
     """The cells without padding, and without a currency or per cent sign that they share."""
     cells = cells.str.strip_chars()
     sample = "".join(cells.drop_nulls().head(64).to_list()).lower()
     unit = next((sign for sign in _UNITS if sign in sample), None)
     # Beside bare numbers, 5% could be 5 or 0.05.
-    if unit and (unit != "%" or plain.null_count() == len(plain)):
+    if unit and (unit != "%" or whole_column):
         cells = cells.str.replace(rf"^(-?)[{unit}]\s*|\s*[{unit}]$", "${1}")
-    if plain.null_count() == len(plain) and any(flag in sample for flag in _FLAGS):
+    if whole_column and any(flag in sample for flag in _FLAGS):
         cells = cells.str.to_lowercase().replace(_FLAGS)
     return cells
 

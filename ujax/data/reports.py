@@ -22,7 +22,8 @@ def profiles(table: Table, groups: Any, name: str = "group") -> dict[str, Any]:
     """For each group that has rows: its number under ``name``, its size, and its columns' means.
 
     ``groups`` has an integer a row, and is masked or -1 for none. Means leave out empty cells. With
-    a label, each group's commonest one is added, with its share of the group's labelled rows.
+    a label, each group's commonest one is added, with its share of the group's labelled rows,
+    or the label's mean if it is a quantity.
     """
     groups = np.ma.filled(np.ma.asarray(groups), -1)
     if groups.shape != (len(table),):
@@ -40,7 +41,12 @@ def profiles(table: Table, groups: Any, name: str = "group") -> dict[str, Any]:
     means = np.where(counts > 0, sums / np.maximum(counts, 1), np.nan)
     names, columns = [name, "rows", *table.columns], [present, sizes, *means.T]
 
-    if table.y is not None and table.label_names:
+    if table.targets is not None and table.label_is_quantity:
+        known = ~np.isnan(table.targets)
+        total, count = (np.bincount(rank, part) for part in (np.nan_to_num(table.targets), known))
+        names.append(f"mean {table.label}")
+        columns.append(total / np.where(count > 0, count, np.nan))
+    elif table.y is not None and table.label_names:
         known = table.y >= 0
         pairs, votes = np.unique(np.c_[rank, table.y][known], axis=0, return_counts=True)
         commonest, share = np.full(len(present), "", object), np.full(len(present), np.nan)

@@ -9,9 +9,9 @@ import numpy as np
 
 from ujax.core import validation
 from ujax.core.batch import check_width
+from ujax.core.rows import is_large_file
 
 _CHUNK_CELLS = 2**18
-_MOST_IN_MEMORY = 2**26  # Cells made from a memory-mapped array.
 
 
 class Scaling(NamedTuple):
@@ -46,11 +46,11 @@ class Scaling(NamedTuple):
 
         The result for a large memory-mapped array is mapped too, from a temporary file.
         """
-        mapped, x = isinstance(x, np.memmap), validation.table(x)
+        x = validation.table(x)
         check_width(x.shape, len(self.center))
         shape = len(x) if keep is None else int(keep.sum()), x.shape[1]
         dtype = jax.dtypes.canonicalize_dtype(float)
-        if mapped and shape[0] * shape[1] > _MOST_IN_MEMORY:
+        if shape[0] and is_large_file(x):
             with tempfile.TemporaryFile() as file:
                 z: np.ndarray = np.memmap(file, dtype, "w+", shape=shape)
         else:

@@ -23,6 +23,7 @@ _INDEX = re.compile(r"Unnamed: 0|__index_level_\d+__")
 _IDENTIFIER = re.compile(
     r"(?i:(.*[ _.-])?id|id[ _.-].*|index|idx|row|rowid|rownames|#)|.*[a-z]I[dD]"
 )
+_MOST_CLASSES = 20
 _UNREAD = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".zip", ".json", ".jsonl", ".pkl", ".mat")
 
 
@@ -47,6 +48,13 @@ class Table:
 
     def __len__(self) -> int:
         return len(self.x)
+
+    @property
+    def label_is_quantity(self) -> bool:
+        """Whether the labels are numbers, and are fractional or have over 20 values."""
+        if self.targets is None:
+            return False
+        return len(self.label_names) > _MOST_CLASSES or not _is_whole(self.targets)
 
     def __repr__(self) -> str:
         said = [f"{self.path}: {len(self):,} rows of {listed(self.columns)}."]
@@ -240,7 +248,7 @@ def _has_leading_zeros(cells: pl.Series) -> bool:
 
 def _naming(sheet: Sheet, left_out: dict[str, str]) -> str | None:
     """The first identifier, or else the first text, that tells nearly all the rows apart."""
-    kinds = "an identifier", "codes", "numbers mixed", "not numbers", "an array"
+    kinds = "an identifier", "codes", "not numbers", "an array"
     for name in sorted(left_out, key=lambda name: not _IDENTIFIER.fullmatch(name)):
         if left_out[name].startswith(kinds):
             cells = sheet.cells[name]

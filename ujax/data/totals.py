@@ -25,8 +25,7 @@ def rows_above_totals(sheet: Sheet, numbers: dict[str, Numbers], rows: int) -> i
     headed = {}
     for back in range(1, min(_MOST, rows - 2) + 1):
         for name, cells in tail.items():
-            # A word that other rows have too is a category.
-            if _HEADING.fullmatch(cells[-back] or "") and _is_alone(
+            if _HEADING.fullmatch(cells[-back] or "") and _is_no_category(
                 sheet.cells[name], cells[-back]
             ):
                 headed[rows - back] = cells[-back]
@@ -43,18 +42,19 @@ def rows_above_totals(sheet: Sheet, numbers: dict[str, Numbers], rows: int) -> i
     if columns and not any(_is_summary(values, end) for values in columns):
         raise ValueError(
             f"{sheet.path}: {sheet.place(end)} is headed {headed[end]!r}, but holds no sum or mean "
-            "of the rows above. Delete it if it is a summary, or else move it up."
+            "of the rows above. Delete such summaries, or move it up if it is data."
         )
     return end
 
 
-def _is_alone(cells: pl.Series, word: str) -> bool:
-    return cells.eq(word).sum() == 1
+def _is_no_category(cells: pl.Series, word: str) -> bool:
+    """A word such as "average" is a category if other rows have it too."""
+    return "subtotal" in word.lower() or cells.eq(word).sum() == 1
 
 
 def _is_sum(values: np.ndarray, row: int) -> bool:
     above = values[:row][np.isfinite(values[:row])]
-    return np.count_nonzero(above) > 2 and math.isclose(above.sum(), values[row], rel_tol=1e-6)
+    return len(above[above != 0]) > 2 and math.isclose(above.sum(), values[row], rel_tol=1e-6)
 
 
 def _is_summary(values: np.ndarray, row: int) -> bool:

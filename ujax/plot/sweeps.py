@@ -1,5 +1,6 @@
 """Pictures of a sweep's results."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -28,14 +29,16 @@ def band(
     for group, position, value in zip(groups, table[x], table[y], strict=True):
         lines.setdefault(group, {}).setdefault(position, []).append(value)
 
-    for group, points in lines.items():
+    for (group, points), marker in zip(lines.items(), itertools.cycle("os^Dv")):
         positions = list(points) if isinstance(next(iter(points)), str) else sorted(points)
         values = np.ma.masked_invalid([points[position] for position in positions])
         mean, spread = values.mean(axis=1), values.std(axis=1)
         notes = [] if by is None else [group if isinstance(group, str) else f"{by} = {group}"]
         if diverged := np.ma.count_masked(values):
             notes.append(f"({diverged} diverged)")
-        (line,) = ax.plot(positions, mean, marker="o", markersize=3, label=" ".join(notes) or None)
+        (line,) = ax.plot(
+            positions, mean, marker=marker, markersize=3, label=" ".join(notes) or None
+        )
         ax.fill_between(
             positions, mean - spread, mean + spread, color=line.get_color(), alpha=0.2, linewidth=0
         )
