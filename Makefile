@@ -3,28 +3,50 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-# Compiled programs are kept between runs, except by the benchmarks, which time first calls.
-CACHE := JAX_COMPILATION_CACHE_DIR=$(VENV)/jax-cache JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0.1
+# Compiled programs are kept between runs, except by the benchmarks, which time first calls. The two
+# OpenBLAS settings would slow the peers' NumPy.
+CACHED := JAX_COMPILATION_CACHE_DIR=$(abspath $(VENV))/jax-cache JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0
+TIMED := env -u JAX_COMPILATION_CACHE_DIR -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
-.PHONY: demo test lint bench
+# A worker may find a cache entry that another is still writing. It then compiles its own.
+PYTEST := $(CACHED) $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile \
+	-W "ignore:Error reading persistent compilation cache entry"
+
+# The experiments behind the accuracies in docs/results.md.
+EXPERIMENTS := lvq_borders hybrid_learning sanger_under_som digit_hierarchy em_ellipses \
+	missing_values anomaly_roc experts_vowels
+
+.PHONY: demo test test-all lint docs reproduce bench
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-experiments
-	$(CACHE) $(BIN)/python experiments/demo.py
+	$(CACHED) $(BIN)/python experiments/demo.py
 
 test: $(VENV)/.has-test
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) -m "not exhaustive"
+
+test-all: $(VENV)/.has-test
+	$(PYTEST)
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# The two OpenBLAS settings would slow the peers' NumPy.
+docs: $(VENV)/.has-docs
+	$(BIN)/python docs/reference.py
+
+reproduce: $(VENV)/.has-bench
+	set -e; for name in $(EXPERIMENTS); do $(CACHED) $(BIN)/python experiments/$$name.py; done
+	$(CACHED) $(BIN)/python experiments/few_labels.py --tables digits generated --splits 2
+	$(CACHED) $(BIN)/python experiments/kingma_table.py
+	$(CACHED) $(BIN)/python experiments/kingma_styles.py
+	$(TIMED) $(BIN)/python benchmarks/clustering.py --parts clusters
+	$(TIMED) $(BIN)/python benchmarks/hebbian.py --parts accuracy
+	$(TIMED) $(BIN)/python benchmarks/maps.py --parts lvq
+
 bench: $(VENV)/.has-bench
-	set -e; for script in benchmarks/[a-z]*.py; do \
-		env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python $$script; \
-	done
+	set -e; for script in benchmarks/[a-z]*.py; do $(TIMED) $(BIN)/python $$script; done
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
