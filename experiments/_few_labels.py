@@ -1,6 +1,7 @@
 """What the semi-supervised experiments share: label splits, baselines and resumable runs."""
 
 import json
+import time
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -78,10 +79,11 @@ def trained(path: Path, fit: Callable[..., Any], seed: int, *args: Any, **option
 
 
 def record(path: Path, run: Callable[..., dict[str, Any]], *args: Any) -> None:
-    """Write ``run(*args)`` to ``path`` as JSON, unless an earlier run has."""
+    """Write ``run(*args)`` to ``path`` as JSON, with its CPU time, unless an earlier run has."""
     path = path.with_suffix(".json")
     if not path.exists():
-        text = json.dumps(run(*args))
+        began = time.process_time()
+        text = json.dumps(run(*args) | {"cpu_seconds": round(time.process_time() - began)})
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text + "\n", encoding="utf-8")
         print(path.stem, text, flush=True)

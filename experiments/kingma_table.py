@@ -16,21 +16,23 @@ import _few_labels as few
 import ujax
 from ujax import m1m2, m2, plot, tsvm, vae
 from ujax.data import Images
+from ujax.networks import MLP
 
-Method = Literal["labels-only", "tsvm", "default", "paper", "m2"]
+Method = Literal["labels-only", "tsvm", "default", "paper", "m2", "m2-default"]
 NAMES = {
     "labels-only": "Labels only",
     "tsvm": "M1 + TSVM",
     "default": "M1+M2, default",
     "paper": "M1+M2, paper's objective",
     "m2": "M2, paper's objective",
+    "m2-default": "M2, default objective",
 }
 PUBLISHED = {
     "tsvm": {100: 11.82, 600: 5.72, 1000: 4.24, 3000: 3.49},
     "paper": {100: 3.33, 600: 2.59, 1000: 2.40, 3000: 2.18},
     "m2": {100: 11.97, 600: 4.94, 1000: 3.60, 3000: 3.92},
 }
-SPLITS_AT_100 = {"labels-only": 5, "tsvm": 3, "default": 5, "paper": 3, "m2": 2}
+SPLITS_AT_100 = {"labels-only": 5, "tsvm": 3, "default": 5, "paper": 3, "m2": 2, "m2-default": 2}
 
 
 @dataclass(kw_only=True)
@@ -70,6 +72,40 @@ def score_m1(m1: vae.State, data: Images, samples: int) -> dict[str, Any]:
     }
 
 
+def recipe(method: Method, labels: int, rows: int, m1: vae.State) -> dict[str, Any]:
+    """The options of a row. The lengths are what one core does in two or three minutes."""
+
+    def beta_from(start: float, epochs: int) -> Any:
+        """β reaches the paper's 1 after ``epochs``."""
+        return ujax.decay(start, 1, epochs * rows / 250, shape="linear")
+
+    if method == "paper":
+        epochs = 100 if labels <= 100 else 60
+        return {
+            "objective": "paper",
+            "summed": 2,
+            "epochs": epochs,
+            "learning_rate": 0.01,
+            "weight_decay": 0,
+            "alpha": 1,
+            # Starting at 1 leaves most of z₂ unused, and starting far below puts the class in it.
+            "beta": beta_from(0.8, epochs // 2),
+            "encoder": MLP((200,), 2 * 20, "relu"),
+            "decoder": MLP((300,), 2 * m1.latent, "relu"),
+        }
+    if method == "m2":
+        return {
+            "objective": "paper",
+            "summed": 2,
+            "epochs": 16,
+            "hidden": 200,
+            "labelled_share": 0.1,
+            "alpha": 20,
+            "beta": beta_from(4, 12),
+        }
+    return {"epochs": 15, "hidden": (200, 200)} if method == "m2-default" else {}
+
+
 def score(
     options: Options, m1: vae.State, data: Images, method: Method, labels: int, seed: int
 ) -> dict[str, Any]:
@@ -86,16 +122,12 @@ def score(
         z, z_test = (np.asarray(vae.encode(m1, x))[:, live] for x in (data.x_train, data.x_test))
         small = {"epochs": 40, "landmarks": 100} if options.quick else {}
         predicted = tsvm.predict(tsvm.fit(jax.random.key(seed), z, y, **small)[0], z_test)
-    elif method == "m2":
-        # On pixels, M2 is reported to need labelled and unlabelled rows of equal weight.
-        recipe = {"latent": 50, "labelled_share": 0.5, "learning_rate": 1e-3, "summed": 2}
-        recipe |= {"objective": "paper", "epochs": 200, **small}
-        state = few.trained(path, m2.fit, seed, data.x_train, y, **recipe)
-        predicted = m2.predict(state, data.x_test)
     else:
-        recipe = {"objective": "paper", "summed": 2} if method == "paper" else {}
-        state = few.trained(path, m1m2.fit, seed, data.x_train, y, m1=m1, **recipe | small)
-        predicted = m1m2.predict(state, data.x_test)
+        rule, lower = (m2, {}) if method.startswith("m2") else (m1m2, {"m1": m1})
+        chosen = recipe(method, labels, len(y), m1) | lower | small
+        predicted = rule.predict(
+            few.trained(path, rule.fit, seed, data.x_train, y, **chosen), data.x_test
+        )
     return run | {"error": few.error(predicted, data.y_test)}
 
 

@@ -1,4 +1,5 @@
 import contextlib
+import os
 
 import jax
 import matplotlib
@@ -8,6 +9,12 @@ import pytest
 matplotlib.use("Agg")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_num_cpu_devices", 4)
+
+# Compiling is most of the suite's time. FULL_COMPILES=1 tests the machine code that users get.
+if not os.environ.get("FULL_COMPILES"):
+    jax.config.update("jax_disable_most_optimizations", True)
+    if jax.__version_info__ < (0, 11):
+        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 _compiles = []
 jax.monitoring.register_event_duration_secs_listener(

@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     from ujax.mixture import gmm as gmm
     from ujax.numerics.nearest import nearest as nearest
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Everything loads on first use, because importing `flax.struct` also imports Flax's networks.
 _MODULES = {

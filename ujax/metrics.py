@@ -11,10 +11,9 @@ from scipy import sparse
 
 from ujax.core import validation
 from ujax.core.batch import Batch, unpack
-from ujax.numerics.contest import squared_distance
 from ujax.numerics.nearest import nearest
 from ujax.numerics.sums import divide, dot, unit_sums
-from ujax.numerics.tiles import map_tiles, tile_size
+from ujax.numerics.tiles import map_tiles, tile_size, written_out
 
 
 def silhouette(x: Any, labels: Any, *, weight: Any = None, k: int | None = None) -> Array:
@@ -39,7 +38,7 @@ def _silhouette(data: Batch, k: int) -> Array:
 
     def score(tile: tuple[Array, Array, Array]) -> Array:
         rows, cluster, own_weight = tile
-        distances = jnp.sqrt(squared_distance(x[:, None], rows[None]))
+        distances = jnp.sqrt(_squared_distances(x, rows))
         totals = unit_sums(weight[:, None] * distances, labels, k)
         is_own = jnp.arange(k)[:, None] == cluster[None]
         others = sizes[cluster, 0] - own_weight
@@ -48,6 +47,20 @@ def _silhouette(data: Batch, k: int) -> Array:
         return jnp.where((others > 0) & (b < jnp.inf), divide(b - a, jnp.maximum(a, b)), 0)
 
     return dot(weight, map_tiles(score, (x, labels, weight), tile_size(len(x)))) / weight.sum()
+
+
+def _squared_distances(x: Array, rows: Array) -> Array:
+    """By direct differences, a few columns at a time, with the vector lanes along ``rows``."""
+    runs = -(-x.shape[1] // 16)
+    padding = (0, 0), (0, -x.shape[1] % runs)
+    x, rows = (jnp.pad(a, padding).T.reshape(runs, -1, len(a)) for a in (x, rows))
+
+    def add(total: Array, run: tuple[Array, Array]) -> tuple[Array, None]:
+        return sum(((a[:, None] - b[None]) ** 2 for a, b in zip(*run, strict=True)), total), None
+
+    return jax.lax.scan(
+        add, jnp.zeros((x.shape[2], rows.shape[2]), x.dtype), written_out((x, rows))
+    )[0]
 
 
 def centroid_index(found: Any, true: Any) -> Array:

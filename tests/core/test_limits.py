@@ -17,6 +17,7 @@ TOO_LARGE = {
     "covariance": lambda key: gmm.fit(key, WIDE, 10),
     "experts": lambda key: experts.fit(key, X, Y, 10**9, hidden=1000),
     "hidden": lambda key: vae.fit(key, X, hidden=(10**6, 10**6)),
+    "sample": lambda key: vae.sample(vae.init(key, X, hidden=4), key, 10**12),
     "history": lambda key: ujax.converge(lambda s, x: (s, {"loss": s}), 0.0, X, max_steps=10**12),
     "sweep": lambda key: ujax.sweep(lambda a, b: a, a=range(10**6), b=range(10**6)),
 }

@@ -76,11 +76,32 @@ def test_other_samplers_draw_from_a_file_as_from_memory(key, streamed, sampler):
     assert_close(*runs)
 
 
-def test_a_long_epoch_in_pieces_equals_a_whole_one(key, monkeypatch):
-    whole = ujax.train(tally, BLANK, NUMBERED, key=key, batch_size=10, epochs=2)
+def test_a_long_epoch_in_pieces_equals_a_whole_one(key, monkeypatch, tmp_path):
+    options = {"key": key, "batch_size": 10, "epochs": 2}
+    whole = ujax.train(tally, BLANK, NUMBERED, **options, checkpoint=tmp_path / "run")
     monkeypatch.setattr(feeds, "_PIECE_WORK", 1)
     assert feeds.is_long(BLANK, ROWS, 10)
-    assert_close(ujax.train(tally, BLANK, NUMBERED, key=key, batch_size=10, epochs=2), whole)
+    for checkpoint in (None, tmp_path / "run"):
+        assert_close(ujax.train(tally, BLANK, NUMBERED, **options, checkpoint=checkpoint), whole)
+
+
+def test_a_run_on_a_file_resumes_but_not_on_other_rows(key, streamed, tmp_path):
+    def run(x, **options):
+        return ujax.train(tally, BLANK, x, key=key, batch_size=10, epochs=3, **options)
+
+    x, path, update = streamed(NUMBERED), tmp_path / "run", feeds.Table.steps
+
+    def interrupted(*args):
+        if path.exists():
+            raise KeyboardInterrupt
+        return update(*args)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(feeds.Table, "steps", interrupted)
+        run(x, checkpoint=path)
+    assert_close(run(x, checkpoint=path), run(x), tol=0)
+    with pytest.raises(ValueError, match="other data"):
+        run(x[:-1], checkpoint=path)
 
 
 def test_init_sees_a_bounded_sample_with_every_scarce_label(streamed):

@@ -12,16 +12,14 @@ from ujax import m1m2, m2, tsvm
 from ujax.networks import MLP
 
 DIGITS = load_digits()
-# Four digits as classes 1 to 4, of 182, 100, 50 and 30 rows.
-SIZES = 182, 100, 50, 30
-ROWS = np.concatenate(
-    [np.flatnonzero(DIGITS.target == c)[:n] for c, n in zip((3, 5, 7, 9), SIZES, strict=True)]
-)
-X, TRUTH = np.float32(DIGITS.data[ROWS]), np.repeat([1, 2, 3, 4], SIZES)
+# The ten digits as classes 1 to 10, of 170 rows down to 17.
+SIZES = np.geomspace(170, 17, 10).round().astype(int)
+ROWS = np.concatenate([np.flatnonzero(DIGITS.target == c)[:n] for c, n in enumerate(SIZES)])
+X, TRUTH = np.float32(DIGITS.data[ROWS]), DIGITS.target[ROWS] + 1
 
 
-def few(truth, per_class):
-    rng, y = np.random.default_rng(0), np.full(len(truth), -1)
+def few(truth, per_class, seed=0):
+    rng, y = np.random.default_rng(seed), np.full(len(truth), -1)
     for c in np.unique(truth):
         y[rng.choice(np.flatnonzero(truth == c), per_class, replace=False)] = c
     return y
@@ -36,16 +34,20 @@ def accuracy(state):
 
 @pytest.fixture(scope="module")
 def fitted():
-    options = {"hidden": 64, "latent": 12, "batch_size": 64, "epochs": 200}
-    return m1m2.fit(jax.random.key(0), X, Y, monitor=accuracy, **options)
+    return m1m2.fit(jax.random.key(0), X, Y, monitor=accuracy)
 
 
-def test_unbalanced_classes_beat_labels_alone_and_find_their_prior(fitted):
-    state, history = fitted
-    baseline = LogisticRegression().fit(X[Y >= 0] / 16, Y[Y >= 0]).score(X / 16, TRUTH)
-    assert history.monitor[-1] == pytest.approx(float(accuracy(state)))
-    assert accuracy(state) > baseline
-    np.testing.assert_allclose(state.m2.prior, np.bincount(TRUTH) / len(TRUTH), atol=0.1)
+def test_the_default_beats_labels_alone_on_unbalanced_classes_and_finds_their_prior(fitted, key):
+    gains = []
+    for seed in range(3):
+        y, (state, history) = few(TRUTH, 5, seed), fitted
+        if seed:
+            state, history = m1m2.fit(key, X, y, m1=state.m1, monitor=accuracy)
+        peers = (peer.fit(X[y >= 0] / 16, y[y >= 0]) for peer in (LogisticRegression(), SVC(C=10)))
+        gains.append(accuracy(state) - max(peer.score(X / 16, TRUTH) for peer in peers))
+        assert history.monitor[-1] == pytest.approx(float(accuracy(state)))
+        np.testing.assert_allclose(state.m2.prior, np.bincount(TRUTH) / len(TRUTH), atol=0.05)
+    assert np.mean(gains) > 0
     assert not np.asarray(m1m2.predict_proba(state, X))[:, 0].any()
 
 
@@ -55,8 +57,8 @@ def test_generated_pixels_show_the_class_that_was_asked_for(fitted, key):
     assert np.mean(judge.predict(analogies) == 2) > 0.8
     rows, y = m1m2.sample(state, key, 200)
     assert set(np.unique(rows)) == {0, 16} and np.mean(judge.predict(rows) == y) > 0.8
-    with pytest.raises(ValueError, match="classes from 0 to 4"):
-        m1m2.sample(state, key, 2, y=5)
+    with pytest.raises(ValueError, match="classes from 0 to 10"):
+        m1m2.sample(state, key, 2, y=11)
 
 
 def test_update_on_pixels_is_the_step_that_fit_takes_on_posteriors(fitted, tmp_path):
@@ -79,12 +81,12 @@ def test_a_mistake_in_m2s_options_is_found_before_m1_trains(key, tmp_path):
 
 def test_a_jitted_fit_takes_the_users_networks_and_patience(key):
     def fit(x):
-        mine = {"classifier": nn.Dense(5), "decoder": MLP((), 6), "m1": {"latent": 3, "epochs": 1}}
+        mine = {"classifier": nn.Dense(11), "decoder": MLP((), 6), "m1": {"latent": 3, "epochs": 1}}
         state, history = m1m2.fit(key, x, Y, monitor=accuracy, patience=2, epochs=4, **mine)
         return state.m2.params["classifier"]["params"]["kernel"], history.monitor
 
     kernel, monitor = jax.eval_shape(fit, X)
-    assert kernel.shape == (3, 5) and monitor.shape == (4,)
+    assert kernel.shape == (3, 11) and monitor.shape == (4,)
 
 
 def test_rate_alpha_beta_and_seed_sweep_through_fit():
@@ -103,10 +105,13 @@ def test_a_transductive_svm_follows_the_moons_where_a_plain_one_cannot():
     y = few(truth, 4)
     options = {"landmarks": 60, "width": 0.3, "batch_size": 100, "labelled": 8}
 
-    def accuracy(seed, weight):
-        state, _ = tsvm.fit(jax.random.key(seed), x, y, unlabelled=weight, **options)
-        return np.mean(tsvm.predict(state, x) == truth)
+    def accuracies(weight):
+        """Those of six seeds, from the lowest loss to the highest."""
+        keys = map(jax.random.key, range(6))
+        runs = [tsvm.fit(key, x, y, unlabelled=weight, **options) for key in keys]
+        runs.sort(key=lambda run: np.mean(run[1].loss[-20:]))
+        return np.array([np.mean(tsvm.predict(state, x) == truth) for state, _ in runs])
 
-    # The loss is not convex, so only some seeds find the gap between the moons.
-    plain, transductive = (np.array([accuracy(seed, w) for seed in range(8)]) for w in (0, 1))
-    assert transductive.mean() > plain.mean() and transductive.max() > 0.99 > plain.max()
+    # The loss is not convex, so only some seeds find its minimum: the gap between the moons.
+    plain, transductive = accuracies(0), accuracies(1)
+    assert transductive[0] > 0.99 > plain.max() and transductive.mean() > plain.mean()

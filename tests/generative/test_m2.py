@@ -9,9 +9,9 @@ from numpyro import handlers
 from numpyro.infer import Predictive
 
 import ujax
-from contract import assert_close
+from contract import assert_close, plain
 from ujax import m1m2, m2, tsvm
-from ujax.generative import labels
+from ujax.generative import columns, labels
 
 X = np.float32(np.random.default_rng(0).random((10, 6)) < 0.5)
 Y = np.array([0, 1, 2] + [-1] * 7)
@@ -106,6 +106,20 @@ def test_summing_fewer_classes_is_unbiased_in_value_and_gradient(key, rng, count
     assert_close(jax.jit(jax.value_and_grad(estimate))(logits), (q @ f, q * (f - q @ f)), tol=0.01)
 
 
+def test_labels_drawn_evenly_from_uneven_classes_are_noticed(key, rng):
+    truth = rng.permutation(np.repeat([0, 1, 3], [700, 200, 100]))
+    x = np.float32(6 * np.eye(4)[truth] + rng.normal(size=(1000, 4)))
+    likelihood = columns.choose(key, x, "gaussian")
+
+    def mismatch(counts):
+        y = np.full(1000, -1)
+        for c, count in zip([0, 1, 3], counts, strict=True):
+            y[np.flatnonzero(truth == c)[:count]] = c
+        return labels.mismatch(likelihood, x, y, 4)
+
+    assert mismatch([21, 6, 3]) == 0 and mismatch([10, 10, 10]) == 1
+
+
 def test_model_and_guide_are_plain_numpyro(state, key):
     draws = Predictive(m2.model, num_samples=1)(key, state, rows=5000)
     assert draws["x"].shape == (1, 5000, 6) and draws["z"].shape == (1, 5000, 2)
@@ -131,6 +145,20 @@ def test_model_and_guide_are_plain_numpyro(state, key):
 def test_bad_labels_are_refused(key, fit, y, message):
     with pytest.raises(ValueError, match=message):
         fit(key, X, y)
+
+
+@pytest.mark.parametrize("fit", [m2.fit, m1m2.fit])
+def test_data_outside_the_support_says_to_rescale(key, fit):
+    with pytest.raises(ValueError, match=r"0 to 255 in column 0.*Rescale"):
+        fit(key, 255 * X, Y, likelihood="bernoulli")
+
+
+def test_saturated_logits_stay_finite(state):
+    params = jax.tree.map(lambda leaf: leaf, state.params)
+    params["decoder"]["params"]["Dense_2"]["bias"] = jnp.tile(jnp.array([120.0, -120.0]), 3)
+    params["classifier"]["params"]["Dense_1"]["bias"] = jnp.array([120.0, -120.0, 0.0])
+    after, info = m2.update(state.replace(params=params), ujax.Batch(X, Y))
+    assert info.bound > 120 and all(np.isfinite(leaf).all() for leaf in plain((after, info)))
 
 
 @pytest.mark.parametrize("prior", [[1, 1], [1, 0, 1], [1, -1, 1], [1, np.nan, 1]])

@@ -4,7 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from scipy import special, stats
+from scipy import linalg, special, stats
+from sklearn.decomposition import FactorAnalysis
 
 import ujax
 from contract import assert_close, plain
@@ -20,8 +21,14 @@ BITS = np.float32(X > 0)
 @pytest.fixture(scope="module")
 def linear():
     """A linear Gaussian model with two latents to spare."""
-    options = {"latent": 4, "hidden": (), "likelihood": "gaussian", "learning_rate": 0.03}
-    return vae.fit(jax.random.key(0), X, batch_size=100, weight_decay=0, **options)[0]
+    options = {"latent": 4, "hidden": (), "likelihood": "gaussian", "learning_rate": 0.01}
+    return vae.fit(jax.random.key(0), X, epochs=3000, batch_size=100, weight_decay=0, **options)[0]
+
+
+def test_the_loop_refuses_rows_outside_the_support(key):
+    state = vae.init(key, BITS, latent=2, hidden=4)
+    with pytest.raises(ValueError, match="divide 0-255"):
+        ujax.train(vae.update, state, 255 * BITS)
 
 
 def test_softplus_and_its_slope_match_float64():
@@ -50,20 +57,17 @@ def test_the_elbo_and_log_prob_match_quadrature(key):
 
 
 def test_a_linear_model_reaches_factor_analysis(linear):
-    from sklearn.decomposition import FactorAnalysis
+    # The spare latents gain a little by fitting the sample's noise.
+    two, four = (FactorAnalysis(factors).fit(X).score(X) for factors in (2, 4))
+    assert two - 0.05 < vae.log_prob(linear, X).mean() < four + 0.05
+    assert vae.live(linear, X, threshold=0.8).sum() == 2
 
-    best = FactorAnalysis(2).fit(X).score(X)
-    assert vae.log_prob(linear, X).mean() == pytest.approx(best, abs=0.3)
-    assert vae.live(linear, X, threshold=0.5).sum() == 2
 
-
-def test_samples_have_the_linear_models_moments(linear, key):
-    rows = np.asarray(vae.sample(linear, key, 4000))
-    points = np.asarray(vae.decode(linear, np.eye(5, 4)))
-    loadings = points[:4] - points[4]
-    noise = np.cov(rows.T) - loadings.T @ loadings
-    np.testing.assert_allclose(noise, 0.3**2 * np.eye(12), atol=0.25)
-    np.testing.assert_allclose(rows.mean(0), X.mean(0), atol=0.2)
+def test_samples_have_the_datas_moments(linear, key):
+    rows = np.asarray(vae.sample(linear, key, 20_000))
+    # The ratio of the variances along every direction, those of noise alone among them.
+    np.testing.assert_allclose(linalg.eigvalsh(np.cov(rows.T), np.cov(X.T)), 1, atol=0.25)
+    np.testing.assert_allclose((rows.mean(0) - X.mean(0)) / X.std(0), 0, atol=0.05)
     mean, scale = vae.posterior(linear, X)
     assert np.std((vae.encode(linear, X, key) - mean) / scale) == pytest.approx(1, abs=0.06)
 

@@ -46,6 +46,8 @@ class Hyper:
 
 
 class State(units.Codebook):
+    """``prototypes`` holds the centres wᵢ, k x features, and ``counts`` the Nᵢ."""
+
     counts: Array  # Nᵢ
     residuals: tuple[Array, Array]  # What rounding has dropped from the prototypes and the counts.
     step: Array

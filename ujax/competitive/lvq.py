@@ -20,7 +20,6 @@ Kohonen (1990), "The self-organizing map"; Sato and Yamada (1996), "Generalized 
 quantization".
 """
 
-import math
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -31,7 +30,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from ujax.competitive import lvq_start, seeding, units
-from ujax.core import schedules, validation
+from ujax.core import sampling, schedules, validation
 from ujax.core.batch import Batch, unpack
 from ujax.core.classes import checked
 from ujax.core.driver import History
@@ -57,6 +56,8 @@ class Hyper:
 
 
 class State(units.Codebook):
+    """``prototypes`` holds the wᵢ, class after class, and ``labels`` their classes."""
+
     labels: Array  # Each prototype's class.
     credit: Array  # OLVQ1's 1 / ηᵢ - 1 / η.
     step: Array
@@ -244,21 +245,21 @@ def fit(
 ) -> tuple[State, History]:
     """Train a classifier. The other options are those of `init` and of `ujax.train`.
 
-    By default it learns a row at a time while η falls linearly to 0.
+    By default it learns a row at a time while η falls linearly to 0. It runs 20 epochs, or the
+    whole epochs that bring it within 500 to 3 million steps.
     """
     data = _dataset(x, y, options.pop("mesh", None))
     validation.choice("variant", variant, Variant)
     rows = len(data.x)
-    size = rows if batch_size is None else validation.size("batch_size", batch_size)
-    steps = math.ceil(rows / size)
-    epochs = (
-        max(20, math.ceil(500 / steps)) if epochs is None else validation.size("epochs", epochs)
-    )
+    usual = int(np.clip(sampling.length(rows, batch_size, 20, 0)[1], 500, 3_000_000))
+    epochs, steps = sampling.length(rows, batch_size, epochs, usual)
     if learning_rate is None:
-        learning_rate = schedules.decay(_RATES[variant], 0.0, epochs * steps)
+        learning_rate = schedules.decay(_RATES[variant], 0.0, steps)
     loop = loop_options(options, train)
     state = init(key, data, variant=variant, learning_rate=learning_rate, **options)
-    step, size = (update_by_row, sequential.block(rows)) if size == 1 else (update, size)
+    step, size = (
+        (update_by_row, sequential.block(rows)) if batch_size == 1 else (update, batch_size)
+    )
     return train(step, state, data, key=key, epochs=epochs, batch_size=size, **loop)
 
 

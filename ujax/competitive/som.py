@@ -60,6 +60,8 @@ class Hyper:
 
 
 class State(units.Codebook):
+    """``prototypes`` holds the wᵢ, units x features, row by row along the ``lattice``."""
+
     # The batch map's running Σ f, and what rounding has dropped from it and from the prototypes.
     past: tuple[Array, Array, Array] | None
     step: Array

@@ -32,6 +32,8 @@ _RULES: dict[str, Any] = {"kmeans": kmeans, "wta": wta}
 
 
 class State(struct.PyTreeNode):
+    """A codebook for each subspace. ``prototypes`` shows them side by side."""
+
     codebooks: Any  # The rule's states, stacked along a leading axis of subspaces.
     features: int = struct.field(pytree_node=False)
     rule: Rule = struct.field(pytree_node=False)

@@ -13,7 +13,6 @@ A unit that never wins never learns. Besides the leak there are two remedies:
   others. The next of them then takes its place on that input.
 """
 
-import math
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -24,7 +23,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from ujax.competitive import seeding, units
-from ujax.core import schedules, validation
+from ujax.core import sampling, schedules, validation
 from ujax.core.batch import Batch, unpack
 from ujax.core.driver import History
 from ujax.core.loops import loop_options, train
@@ -50,6 +49,8 @@ class Hyper:
 
 
 class State(units.Codebook):
+    """``prototypes`` holds the wᵢ, k x features, and ``frequency`` the pᵢ."""
+
     has_won: Array
     frequency: Array  # pᵢ
     variance: Array  # s²
@@ -235,19 +236,18 @@ def fit(
 ) -> tuple[State, History]:
     """Train ``k`` units. The other options are those of `init` and of `ujax.train`.
 
-    By default it runs at least 10 epochs and 500 steps, and η falls from 0.1 to 0.001.
+    By default it runs 10 epochs, or the whole epochs that bring it within 500 to 50,000 steps, and
+    η falls from 0.1 to 0.001.
     """
     key, data = validation.key(key), validation.dataset(x, mesh=options.pop("mesh", None))
-    size = len(data.x) if batch_size is None else validation.size("batch_size", batch_size)
-    steps = math.ceil(len(data.x) / size)
-    epochs = (
-        max(10, math.ceil(500 / steps)) if epochs is None else validation.size("epochs", epochs)
-    )
+    rows = len(data.x)
+    usual = int(np.clip(sampling.length(rows, batch_size, 10, 0)[1], 500, 50_000))
+    epochs, steps = sampling.length(rows, batch_size, epochs, usual)
     if learning_rate is None:
-        learning_rate = schedules.decay(0.1, 0.001, epochs * steps)
+        learning_rate = schedules.decay(0.1, 0.001, steps)
     loop = loop_options(options, train)
     state = init(key, data, k, learning_rate=learning_rate, start=start, **options)
-    return train(update, state, data, key=key, epochs=epochs, batch_size=size, **loop)
+    return train(update, state, data, key=key, epochs=epochs, batch_size=batch_size, **loop)
 
 
 def _inputs(state: State, x: Array) -> Array:

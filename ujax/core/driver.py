@@ -190,7 +190,7 @@ def _drive(
     start = now.state
     entries = jax.tree.map(lambda leaf: np.zeros((rounds, *leaf.shape), leaf.dtype), blank)
     if checkpoint is not None:
-        origin = fingerprint((job, start, None if work is None else tuple(work.origin)))
+        origin = fingerprint((job, start, None if work is None else work.origin))
         if os.path.exists(checkpoint):
             now, entries = _resume(checkpoint, origin, now, entries)
 

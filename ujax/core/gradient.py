@@ -58,15 +58,6 @@ def step(state: Any, loss: Callable[[Any], tuple[jax.Array, Any]]) -> tuple[Any,
     return state.replace(params=params, opt_state=opt_state, step=state.step + 1), info
 
 
-def length(
-    rows: int, batch_size: int | None, epochs: int | None, default_steps: int
-) -> tuple[int, int]:
-    """The epochs and steps of a ``fit``. With no ``epochs``, enough to take ``default_steps``."""
-    per_epoch = 1 if batch_size is None else -(-rows // validation.size("batch_size", batch_size))
-    epochs = -(-default_steps // per_epoch) if epochs is None else validation.size("epochs", epochs)
-    return epochs, epochs * per_epoch
-
-
 def annealed(learning_rate: schedules.Schedule, steps: int) -> schedules.Schedule:
     """A number as the peak of a short warm-up and a cosine over ``steps``. A schedule as it is."""
     if callable(learning_rate):

@@ -66,20 +66,23 @@ def train(
     # Only a `Batch` can carry the weights of another sampler.
     is_plain = sampler in (sampling.shuffled, sampling.in_order)
     bare = not isinstance(data, Batch) and is_plain
-    feed = data = _source(state, data, mesh, epochs, key, sampler, update, monitor)
+    data, feed = _source(state, data, bare, mesh, epochs, key, sampler, update, monitor)
     if isinstance(feed, feeds.Batches):
         batch_size = None if is_auto else batch_size
-        feed.bare &= is_plain or batch_size is None
+        bare = feed.bare = feed.bare and (is_plain or batch_size is None)
     else:
-        rows = len(data.x)
+        rows = len(data.x) if feed is None else feed.length
         batch_size = min(32 if is_auto else batch_size or rows, rows)
-        is_long = feeds.is_long(state, rows, batch_size)
-        is_long = is_long and not validation.is_traced(state, data, key, sampler, update, monitor)
-        feed = feeds.Table(data, bare) if is_long or isinstance(data.x, Rows) else None
 
-    work = feed and piecewise.Epoch(update, feed, key, sampler, batch_size)
+    work = None
     if feed is not None:
-        data, sampler, batch_size, bare = feed.head, sampling.in_order, len(feed.head.x), feed.bare
+        work = piecewise.Epoch(update, feed, key, sampler, batch_size)
+        sampler, batch_size = sampling.in_order, len(data.x)
+    elif feeds.is_long(state, rows, batch_size) and not validation.is_traced(
+        state, data, key, sampler, update, monitor
+    ):
+        work = piecewise.Epoch(update, feeds.Table(data, bare), key, sampler, batch_size)
+        work.origin = ()  # The driver has all the data, as it has for a short epoch.
     return driver.run(
         rounds.Epoch(as_pytree(update), as_pytree(sampler), data, key, batch_size, bare),
         state,
@@ -115,13 +118,8 @@ def converge(
     """
     max_steps, tol = validation.size("max_steps", max_steps), validation.number("tol", tol)
     bare = not isinstance(data, Batch)
-    feed = data = _source(state, data, mesh, max_steps, tol, update, monitor)
-    if isinstance(data, Batch):
-        feed = feeds.Table(data, bare) if isinstance(data.x, Rows) else None
-
-    work = feed and piecewise.Step(update, feed, tol)
-    if feed is not None:
-        data, bare = feed.head, feed.bare
+    data, feed = _source(state, data, bare, mesh, max_steps, tol, update, monitor)
+    bare, work = (bare, None) if feed is None else (feed.bare, piecewise.Step(update, feed, tol))
     return driver.run(
         rounds.Step(as_pytree(update), data.x if bare else data, tol),
         state,
@@ -151,18 +149,31 @@ def loop_options(options: dict[str, Any], loop: Callable[..., Any]) -> dict[str,
     return {name: options.pop(name) for name in loop.__kwdefaults__ or () if name in options}
 
 
-def _source(state: Any, data: Any, mesh: Any, passes: int, *traceable: Any) -> Any:
-    """The checked data: a `Batch` on the device, a `Batch` of `Rows`, or `feeds.Batches`."""
-    # NaN cells are refused unless the state says that its rule takes them.
-    missing, dtype = getattr(state, "takes_missing", False), getattr(state, "dtype", None)
-    check = partial(validation.dataset, missing=missing, dtype=dtype)
+def _source(
+    state: Any, data: Any, bare: bool, mesh: Any, passes: int, *traceable: Any
+) -> tuple[Batch, piecewise.Feed | None]:
+    """The checked data on the device. If it cannot all be there, a few rows and a feed."""
+    feed: piecewise.Feed
     if feeds.is_iterable(data):
         if validation.is_traced(state, traceable):
             raise ValueError("An iterable cannot be read under jit, vmap or sweep. Pass an array.")
-        return feeds.Batches(data, passes, check, mesh)
-    data = check(data, mesh=mesh)
-    if not (isinstance(data.x, Rows) and validation.is_traced(state, data, traceable)):
-        return data
+        feed = feeds.Batches(data, passes, partial(_dataset, state), mesh)
+        return feed.head, feed
+    data = _dataset(state, data, mesh)
+    if not isinstance(data.x, Rows):
+        return data, None
+    if not validation.is_traced(state, data, traceable):
+        feed = feeds.Table(data, bare)
+        return feed.head, feed
     if data.x.mesh is not None:
         raise ValueError(sharding.NOT_TRACEABLE)
-    return validation.in_memory(data)
+    return validation.in_memory(data), None
+
+
+def _dataset(state: Any, data: Any, mesh: Any = None) -> Batch:
+    """A state may set the ``dtype``, say that it ``takes_missing``, and ``check_rows``."""
+    missing, dtype = getattr(state, "takes_missing", False), getattr(state, "dtype", None)
+    data = validation.dataset(data, missing=missing, dtype=dtype, mesh=mesh)
+    if hasattr(state, "check_rows"):
+        state.check_rows(validation.sample(data, missing=missing).x)
+    return data

@@ -26,7 +26,7 @@ class _Work:
     def __init__(self, update: Update, feed: Feed, *settings: Any):
         self.update, self.feed, self.mesh = update, feed, feed.mesh
         # What a checkpoint must match, beside the first rows.
-        self.origin = np.array([feed.length, *(setting or 0 for setting in settings)], float)
+        self.origin: tuple[float, ...] = tuple(float(n or 0) for n in (feed.length, *settings))
         self.writes = sharding.hosts(feed.mesh)[0] == jax.process_index()
         self._agreed = len(sharding.hosts(feed.mesh)) == 1
         self._whole: Any = None

@@ -22,8 +22,9 @@ def rowwise(
 ) -> Callable[[Function], Function]:
     """Make ``f(state, x, ...)``, whose result has one entry a row, into a public read-out.
 
-    The read-out checks ``x`` and casts it to ``state.dtype``. It then runs the jitted ``f`` on
-    chunks padded to a power of two, so that memory is bounded and few row counts compile.
+    The read-out checks ``x``, also by the state's ``check_rows`` if it has one, and casts it to
+    ``state.dtype``. It then runs the jitted ``f`` on chunks padded to a power of two, so that
+    memory is bounded and few row counts compile.
 
     Args:
         missing: Allow NaN cells.
@@ -39,11 +40,14 @@ def rowwise(
             rows: Any = x if isinstance(x, Rows) else validation.table(x)
             features = getattr(state, width)
             check_width(np.shape(x) if np.ndim(x) == 1 and features > 1 else rows.shape, features)
+            check_rows = getattr(state, "check_rows", None) if width == "features" else None
             if validation.is_traced(state, rows, args, kwargs):
                 if isinstance(rows, Rows):
                     rows = validation.in_memory(Batch(rows)).x
                 if isinstance(rows, np.ndarray):
                     validation.check_cells(rows, state.dtype, missing=missing)
+                if check_rows:
+                    check_rows(rows)
                 return jitted(state, validation.to_device(rows, state.dtype), *args, **kwargs)
 
             rows = rows if isinstance(rows, Rows) else Rows(rows)
@@ -58,6 +62,8 @@ def rowwise(
                     chunk[: len(given)], chunk[len(given) :] = given, given[:1]
                 if not cells.are_usable(chunk, state.dtype, missing):  # It is in the cache now.
                     cells.check_cells(given, state.dtype, missing=missing, rows=places)
+                if check_rows:
+                    check_rows(given)
                 return jitted(state, chunk, *args, **kwargs)
 
             part = launch(0)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ujax.core import validation
 from ujax.core.batch import Batch
 from ujax.numerics import noise
 
@@ -35,6 +36,15 @@ def batches(order: Array, batch_size: int) -> tuple[Array, Array | None]:
     if spare == 0:
         return indices, None
     return indices, (jnp.arange(indices.size) < len(order)).reshape(indices.shape)
+
+
+def length(
+    rows: int, batch_size: int | None, epochs: int | None, default_steps: int
+) -> tuple[int, int]:
+    """The epochs and steps of a ``fit``. With no ``epochs``, enough to take ``default_steps``."""
+    per_epoch = 1 if batch_size is None else -(-rows // validation.size("batch_size", batch_size))
+    epochs = -(-default_steps // per_epoch) if epochs is None else validation.size("epochs", epochs)
+    return epochs, epochs * per_epoch
 
 
 def folds(key: Array, n: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:

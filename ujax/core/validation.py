@@ -27,8 +27,13 @@ from ujax.core.rows import Rows, is_large_file
 
 def is_traced(*trees: Any) -> bool:
     """Whether any value is unknown just now, or `jax.jit` is recording what is computed."""
-    leaves = [jax.device_put(np.int32(0)), *jax.tree.leaves(trees)]
+    leaves = [_constant(), *jax.tree.leaves(trees)]
     return any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
+
+
+@jax.jit
+def _constant() -> int:
+    return 0
 
 
 def dataset(

@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from ujax.core import sampling, validation
 from ujax.core.batch import Batch
+from ujax.generative.likelihoods import Likelihood, broadcasting
 from ujax.numerics.sums import divide
 
 # The log-probability of a class that is ruled out. Minus infinity would make gradients NaN.
@@ -40,6 +41,25 @@ def prior(given: Any, y: Array, classes: int, dtype: Any) -> Array:
         if not (np.isfinite(values) & np.where(seen > 0, values > 0, values >= 0)).all():
             raise ValueError("prior must be finite, at least 0, and above 0 for each class in y.")
     return given / given.sum()
+
+
+@partial(jax.jit, static_argnames="classes")
+@broadcasting()
+def mismatch(likelihood: Likelihood, x: Array, y: Array, classes: int) -> Array:
+    """From 0 if the labelled rows are spread over the classes as all rows are, to 1 if plainly not.
+
+    People often label as many rows of each class, however rare. To see that, rows are counted by
+    their nearest class mean.
+    """
+    values = likelihood.inputs(likelihood.values(x))
+    members = jax.nn.one_hot(y, classes, dtype=x.dtype)
+    means = divide(members.T @ values, members.sum(0)[:, None])
+    closeness = values @ means.T - (means**2).sum(1) / 2
+    nearest = jnp.where(members.any(0), closeness, -jnp.inf).argmax(1)
+    labelled = frequencies(jnp.where(y < 0, -1, nearest), classes, x.dtype)
+    moved = jnp.abs(frequencies(nearest, classes, x.dtype) - labelled).sum() / 2
+    # So rough a count misplaces up to a tenth of the rows when the labels are a fair sample.
+    return jnp.clip((moved - 0.1) / 0.05, 0, 1)
 
 
 def requested(y: Any, classes: int, rows: int) -> Array:

@@ -6,7 +6,7 @@ network, and ``distribution`` turns a decoder's outputs into a NumPyro distribut
 """
 
 import functools
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ import numpy as np
 import numpyro.distributions as dist
 from flax import struct
 
-from ujax.core import validation
+from ujax.core import gradient, limits, validation
 from ujax.core.readouts import Function, rowwise
 from ujax.networks import softplus
 
@@ -161,17 +161,31 @@ class Latents:
 Likelihood = Columns | Latents
 
 
+class Model(gradient.Learner):
+    """A state that reads its rows through a likelihood."""
+
+    if TYPE_CHECKING:  # Each state declares the field, in its own order.
+        likelihood: Any
+
+    @property
+    def features(self) -> int:
+        return self.likelihood.width
+
+    def check_rows(self, x: Any) -> None:
+        """Refuse rows outside the likelihood's support. The loops and the read-outs call this."""
+        self.likelihood.check(x)
+
+    def sample_size(self, n: Any) -> int:
+        """``n``, if there is memory to generate that many rows at once."""
+        n, layers = validation.size("n", n), jax.tree.leaves(self.params)
+        widest = max(leaf.shape[-1] for leaf in layers if leaf.ndim)
+        limits.check(f"A sample of {n:,} rows", n * widest, self.dtype, copies=3)
+        return n
+
+
 def readout(function: Function) -> Function:
-    """`rowwise`, for a state whose ``likelihood`` must also cover the rows."""
-    chunked = rowwise()(broadcasting()(function))
-
-    @functools.wraps(function)
-    def checked(state: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
-        result = chunked(state, x, *args, **kwargs)
-        state.likelihood.check(validation.table(x))
-        return result
-
-    return cast(Function, checked)
+    """`rowwise`, for a function that calls NumPyro."""
+    return rowwise()(broadcasting()(function))
 
 
 def normal(outputs: jax.Array, min_scale: float = 1e-4) -> dist.Normal:

@@ -21,6 +21,7 @@ from ujax.core.batch import Batch, unpack
 from ujax.core.classes import classified
 from ujax.core.driver import History
 from ujax.core.loops import loop_options, train
+from ujax.core.rows import Rows, like
 from ujax.generative import m2, vae
 from ujax.generative.likelihoods import Latents, readout
 
@@ -50,6 +51,9 @@ class State(struct.PyTreeNode):
     def dtype(self) -> Any:
         return self.m1.dtype
 
+    def check_rows(self, x: Any) -> None:
+        self.m1.check_rows(x)
+
 
 Info = m2.Info
 
@@ -65,7 +69,7 @@ def init(key: Array, x: Any, y: Any, *, m1: M1 = None, **options: Any) -> State:
     lower = _m1_options(data.x, m1, options)
     frozen = isinstance(m1, vae.State)
     m1 = m1 if isinstance(m1, vae.State) else vae.init(first, data.x, **lower)
-    rows = _latents(m1, data.x)
+    rows = like(data.x, _latents(m1, data.x))
     live = _live(rows) if frozen else jnp.ones(m1.latent, bool)
     return State(m1, m2.init(second, rows, data.y, likelihood=Latents(live), **options), frozen)
 
@@ -127,9 +131,9 @@ def fit(
         monitor: A function of this module's state, called after each of M2's epochs.
         checkpoint: M2's checkpoint. M1's has ".m1" added to the name.
     """
-    data, _ = classified(x, y, options.get("classes"))
+    data, _ = classified(x, y, options.get("classes"), options.pop("mesh", None))
     first, second = jax.random.split(validation.key(key))
-    _rehearse(first, data, m1, options)
+    _rehearse(first, validation.sample(data) if isinstance(data.x, Rows) else data, m1, options)
     lower = _m1_options(data.x, m1, options)
     if not isinstance(m1, vae.State):
         lower.setdefault("checkpoint", checkpoint and f"{os.fspath(checkpoint)}.m1")
@@ -140,7 +144,7 @@ def fit(
         # At β = 1, z₂ gains next to nothing by holding z₁'s style, and often doesn't.
         options = {"learning_rate": 1e-2, "beta": 0.75} | options
     # M1 is frozen from here on, so its posteriors are computed once.
-    rows = _latents(m1, data.x)
+    rows = like(data.x, _latents(m1, data.x))
     options |= {"likelihood": Latents(_live(rows)), "checkpoint": checkpoint}
     upper, history = m2.fit(second, Batch(rows, data.y, data.weight), data.y, **options)
     return State(m1, upper, frozen=True), history
@@ -181,9 +185,13 @@ def _latents(m1: vae.State, x: Array) -> Array:
     return jnp.concatenate([q.loc, q.scale], axis=1)
 
 
-@jax.jit
-def _live(rows: Array) -> Array:
+def _live(rows: Any) -> Array:
     """The mask of `vae.live`, but never empty."""
+    return _has_spread(validation.sample(rows).x)
+
+
+@jax.jit
+def _has_spread(rows: Array) -> Array:
     spread = jnp.split(rows, 2, axis=1)[0].std(0)
     return (spread > vae.LIVE_SPREAD) | (spread == spread.max())
 

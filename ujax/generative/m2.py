@@ -27,7 +27,7 @@ from numpyro import handlers
 from numpyro.infer import TraceMeanField_ELBO
 
 from ujax import networks
-from ujax.core import gradient, schedules, validation
+from ujax.core import gradient, sampling, schedules, validation
 from ujax.core.batch import check_width, unpack
 from ujax.core.classes import classified, of_batch
 from ujax.core.driver import History
@@ -37,6 +37,7 @@ from ujax.generative import columns, consistency, labels
 from ujax.generative.likelihoods import (
     Latents,
     Likelihood,
+    Model,
     SharedNoiseNormal,
     broadcasting,
     normal,
@@ -59,7 +60,7 @@ class Hyper:
     weight_decay: Array
 
 
-class State(gradient.Learner):
+class State(Model):
     prior: Array  # p(y).
     likelihood: Likelihood
     key: Array
@@ -69,10 +70,6 @@ class State(gradient.Learner):
     classifier: Network = struct.field(pytree_node=False)
     encoder: Network = struct.field(pytree_node=False)
     decoder: Network = struct.field(pytree_node=False)
-
-    @property
-    def features(self) -> int:
-        return self.likelihood.width
 
     @property
     def classes(self) -> int:
@@ -136,7 +133,7 @@ def init(
     if isinstance(likelihood, Latents):
         chosen: Likelihood = likelihood
     else:
-        chosen = columns.choose(columns_key, data.x, likelihood)
+        chosen = columns.choose(columns_key, validation.sample(data.x).x, likelihood)
     latent = min(20, chosen.size) if latent is None else validation.size("latent", latent)
     width = networks.default_width(*data.x.shape)
     layers = networks.widths(width if hidden is None else hidden)
@@ -341,7 +338,7 @@ def _decode(state: State, z: Array, y: Array) -> Array:
 
 def sample(state: State, key: Array, n: int, y: Any = None) -> tuple[Array, Array]:
     """``n`` new rows and their classes, which ``y`` fixes if given."""
-    n = validation.size("n", n)
+    n = state.sample_size(n)
     y = None if y is None else labels.requested(y, state.classes, n)
     return _sample(state, validation.key(key), n, y)
 
@@ -373,13 +370,13 @@ def fit(
     ten times as long. Each batch has ``labelled`` labelled rows beside ``batch_size`` others.
     They weigh what they do in the data, or ``labelled_share`` of the whole. A number as
     ``learning_rate`` is the peak of a warm-up and a cosine decay, and one as ``consistency`` is
-    reached after 30% of the steps.
+    reached over 30% of the steps.
     """
-    data, _ = classified(x, y, options.get("classes"))
+    data, _ = classified(x, y, options.get("classes"), options.pop("mesh", None))
     rows, loop = len(data.x), loop_options(options, train)
     init_key, train_key = jax.random.split(validation.key(key))
     default_steps = int(np.clip(rows // 5, 1000, 12_000)) * (10 if objective == "paper" else 1)
-    epochs, steps = gradient.length(rows, batch_size, epochs, default_steps)
+    epochs, steps = sampling.length(rows, batch_size, epochs, default_steps)
     if labelled_share is not None:
         labelled_share = validation.number("labelled_share", labelled_share, high=1)
     loop.setdefault("sampler", labels.Mixed(validation.size("labelled", labelled), labelled_share))
@@ -393,4 +390,11 @@ def fit(
         consistency=gradient.ramped("consistency", consistency, 0.3 * steps),
         **options,
     )
+    if not callable(consistency) and objective != "paper" and options.get("prior") is None:
+        # The term holds each class to its share of p(y), so a wrong first p(y) gets time to settle.
+        few = validation.sample(data.x, data.y)
+        wait = 0.2 * steps * labels.mismatch(state.likelihood, few.x, few.y, state.classes)
+        ramp = state.hyper.consistency
+        ramp = ramp.replace(warmup=wait, steps=wait + ramp.steps)
+        state = state.replace(hyper=state.hyper.replace(consistency=ramp))
     return train(update, state, data, key=train_key, epochs=epochs, batch_size=batch_size, **loop)

@@ -17,14 +17,15 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from ujax import networks
-from ujax.core import gradient, schedules, validation
+from ujax.core import gradient, sampling, schedules, validation
 from ujax.core.batch import Batch, check_width, unpack
 from ujax.core.classes import classified, of_batch
 from ujax.core.driver import History
 from ujax.core.loops import loop_options, train
+from ujax.core.rows import Rows
 from ujax.core.schedules import Schedule
 from ujax.generative import labels, vae
-from ujax.generative.likelihoods import Columns, broadcasting, normal, readout
+from ujax.generative.likelihoods import Columns, Model, broadcasting, normal, readout
 from ujax.networks import Network
 from ujax.numerics.sums import divide
 
@@ -37,7 +38,7 @@ class Hyper:
     weight_decay: Array
 
 
-class State(gradient.Learner):
+class State(Model):
     frozen: Any  # The encoder's variables, unless they are in `params` to be fine-tuned.
     likelihood: Columns
     key: Array
@@ -47,10 +48,6 @@ class State(gradient.Learner):
     latents: Latents = struct.field(pytree_node=False)
     encoder: Network = struct.field(pytree_node=False)
     head: Network = struct.field(pytree_node=False)
-
-    @property
-    def features(self) -> int:
-        return self.likelihood.width
 
 
 class Info(NamedTuple):
@@ -184,9 +181,10 @@ def fit(
     By default it runs 20 epochs and at least 1,000 steps. The rate peaks at 0.01, or at 0.001
     when fine-tuning.
     """
-    data, loop = _labelled(x, y, m1), loop_options(options, train)
+    data = _labelled(x, y, m1, options.pop("mesh", None))
+    loop = loop_options(options, train)
     init_key, train_key = jax.random.split(validation.key(key))
-    epochs, steps = gradient.length(len(data.x), batch_size, epochs, max(1000, len(data.x) // 5))
+    epochs, steps = sampling.length(len(data.x), batch_size, epochs, max(1000, len(data.x) // 5))
     peak = (1e-3 if fine_tune else 1e-2) if learning_rate is None else learning_rate
     rate = gradient.annealed(peak, steps)
     state = init(
@@ -195,13 +193,13 @@ def fit(
     return train(update, state, data, key=train_key, epochs=epochs, batch_size=batch_size, **loop)
 
 
-def _labelled(x: Any, y: Any, m1: vae.State) -> Batch:
+def _labelled(x: Any, y: Any, m1: vae.State, mesh: Any = None) -> Batch:
     """The checked data, less its unlabelled rows if they can be told."""
     if not isinstance(m1, vae.State):
         raise ValueError("m1 must be a vae.State. vae.fit returns (state, history).")
-    data = validation.dataset(x, y, dtype=m1.dtype)
+    data = validation.dataset(x, y, dtype=m1.dtype, mesh=mesh)
     check_width(data.x.shape, m1.features)
-    m1.likelihood.check(data.x)
+    m1.check_rows(validation.sample(data.x).x)
     if data.y is None:
         raise ValueError("y must hold a class or a target for each row.")
     if validation.is_traced(data):
@@ -212,7 +210,10 @@ def _labelled(x: Any, y: Any, m1: vae.State) -> Batch:
     known = (~np.isnan(targets) if targets.dtype.kind == "f" else targets != -1).any(1)
     if not known.any():
         raise ValueError("y has no labelled rows. Label some.")
-    return jax.tree.map(lambda leaf: jax.device_put(np.asarray(leaf)[known]), data)
+    kept = np.flatnonzero(known)
+    if not isinstance(data.x, Rows):
+        return validation.part(data, kept)
+    return validation.part(data.replace(x=None), kept).replace(x=data.x[kept])
 
 
 @jax.jit

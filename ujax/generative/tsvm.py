@@ -18,7 +18,7 @@ from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
-from ujax.core import gradient, sampling, schedules, validation
+from ujax.core import gradient, limits, sampling, schedules, validation
 from ujax.core.batch import unpack
 from ujax.core.classes import classified, of_batch
 from ujax.core.driver import History
@@ -82,7 +82,11 @@ def init(
         validation.number("weight_decay", 0, dtype),
     )
     width = validation.number("width", width, dtype, positive=True)
-    return _start(validation.key(key), data.x, data.y, width, hyper, classes, count, optimizer)
+    limits.check(
+        f"A kernel on {count:,} landmarks", count * max(count, _CENTRING_ROWS), dtype, copies=4
+    )
+    x = validation.sample(data.x, least=count).x
+    return _start(validation.key(key), x, data.y, width, hyper, classes, count, optimizer)
 
 
 @partial(jax.jit, static_argnames=("classes", "count", "optimizer"))
@@ -176,11 +180,11 @@ def fit(
 
     The loss is not convex, so a number as ``unlabelled`` is reached by degrees, half way through.
     """
-    data, _ = classified(x, y, options.get("classes"))
+    data, _ = classified(x, y, options.get("classes"), options.pop("mesh", None))
     loop = loop_options(options, train)
     loop.setdefault("sampler", labels.Mixed(validation.size("labelled", labelled)))
     init_key, train_key = jax.random.split(validation.key(key))
-    epochs, steps = gradient.length(len(data.x), batch_size, epochs, 2000)
+    epochs, steps = sampling.length(len(data.x), batch_size, epochs, 2000)
     state = init(
         init_key,
         data.x,

@@ -19,14 +19,14 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from ujax import networks
-from ujax.core import gradient, schedules, validation
+from ujax.core import gradient, sampling, schedules, validation
 from ujax.core.batch import unpack
 from ujax.core.driver import History
 from ujax.core.loops import loop_options, train
 from ujax.core.readouts import rowwise
 from ujax.core.schedules import Schedule
 from ujax.generative import columns
-from ujax.generative.likelihoods import Columns, broadcasting, normal, readout
+from ujax.generative.likelihoods import Columns, Model, broadcasting, normal, readout
 from ujax.networks import Network
 from ujax.numerics.sums import divide
 
@@ -40,7 +40,7 @@ class Hyper:
     weight_decay: Array
 
 
-class State(gradient.Learner):
+class State(Model):
     """``params`` holds Flax variables under "encoder" and "decoder"."""
 
     likelihood: Columns
@@ -48,10 +48,6 @@ class State(gradient.Learner):
     latent: int = struct.field(pytree_node=False)
     encoder: Network = struct.field(pytree_node=False)
     decoder: Network = struct.field(pytree_node=False)
-
-    @property
-    def features(self) -> int:
-        return self.likelihood.width
 
 
 class Info(NamedTuple):
@@ -92,11 +88,12 @@ def init(
             otherwise to a mean or logit a column, then as many raw scales.
         optimizer: A function from a learning rate to an Optax optimiser. By default Adam.
     """
-    x = validation.dataset(x).x
+    data = validation.dataset(x)
+    x = validation.sample(data.x).x
     key, columns_key = jax.random.split(validation.key(key))
     chosen = columns.choose(columns_key, x, likelihood)
     latent = min(50, x.shape[1]) if latent is None else validation.size("latent", latent)
-    width = networks.default_width(*x.shape)
+    width = networks.default_width(*data.x.shape)
     hidden = networks.widths((width, width) if hidden is None else hidden)
     hyper = Hyper(
         schedules.cast("learning_rate", learning_rate, x.dtype),
@@ -199,7 +196,7 @@ def generate(state: State, key: Array, z: Array) -> Array:
 def sample(state: State, key: Array, n: int) -> Array:
     """``n`` new rows. For smooth pictures, `decode` draws of z instead."""
     z_key, x_key = jax.random.split(validation.key(key))
-    z = jax.random.normal(z_key, (validation.size("n", n), state.latent), state.dtype)
+    z = jax.random.normal(z_key, (state.sample_size(n), state.latent), state.dtype)
     return generate(state, x_key, z)
 
 
@@ -250,10 +247,10 @@ def fit(
     By default it runs 300 epochs, but no fewer than 2,000 steps and no more than 72,000. A number
     as ``learning_rate`` is the peak of a warm-up and a cosine decay.
     """
-    data = validation.dataset(x)
+    data = validation.dataset(x, mesh=options.pop("mesh", None))
     rows, loop = len(data.x), loop_options(options, train)
     init_key, train_key = jax.random.split(validation.key(key))
     default_steps = int(np.clip(300 * rows // 250, 2000, 72_000))
-    epochs, steps = gradient.length(rows, batch_size, epochs, default_steps)
+    epochs, steps = sampling.length(rows, batch_size, epochs, default_steps)
     state = init(init_key, data.x, learning_rate=gradient.annealed(learning_rate, steps), **options)
     return train(update, state, data, key=train_key, epochs=epochs, batch_size=batch_size, **loop)

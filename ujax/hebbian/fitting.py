@@ -71,7 +71,8 @@ def _head_start(state: Rule, data: Batch) -> Rule:
     assert state.sketch is not None
     n, tile = len(data.x), rows_a_tile(state.sketch.axes)
     size = min(n, max(tile, 16 * len(state.sketch.axes)))
-    steps = min(n // size, _HEAD_START_STEPS)
+    # With an axis for every column, a full pass is exact from any start.
+    steps = min(n // size, 2 if len(state.sketch.axes) == state.features else _HEAD_START_STEPS)
     rows = np.linspace(0, n - 1, steps * min(n // steps, 2 * size), dtype=np.int32)
 
     def step(state: Rule, rows: Any) -> tuple[Rule, None]:

@@ -35,6 +35,8 @@ class Hyper(struct.PyTreeNode):
 
 
 class State(struct.PyTreeNode):
+    """``components`` holds the wᵢ, k x features, which act on x less the ``mean``."""
+
     components: Array  # wᵢ, units x features. Those past `active` are zero.
     running: Mean
     total_variance: Array

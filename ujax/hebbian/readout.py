@@ -39,6 +39,8 @@ class Hyper:
 
 
 class State(struct.PyTreeNode):
+    """``weights`` holds the wᵢ, outputs x features, and ``bias`` the bᵢ."""
+
     weights: Array  # wᵢ, outputs x features
     origin: Array  # x is taken about this: its mean, or 0 under a learning rate.
     bias: Array  # bᵢ

@@ -41,6 +41,8 @@ class Columns(NamedTuple):
 
 
 class State(struct.PyTreeNode):
+    """The mixtures and scales behind `score`, and the ``threshold`` of `predict`."""
+
     mixtures: ladder.Ladder  # The pₘ, with a leading axis for the fold.
     columns: Columns
     usual: Array  # Each column's mean surprise given the others, and its mean surprise alone.

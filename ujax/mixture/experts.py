@@ -23,7 +23,7 @@ from jax.scipy.stats import norm
 from jax.typing import ArrayLike
 
 from ujax import networks
-from ujax.core import attempts, gradient, schedules, validation
+from ujax.core import attempts, gradient, sampling, schedules, validation
 from ujax.core.batch import Batch, unpack
 from ujax.core.driver import History
 from ujax.core.loops import loop_options, train
@@ -277,7 +277,7 @@ def fit(
     with jax.ensure_compile_time_eval():
         data = validation.dataset(x, y, weight, mesh=options.pop("mesh", None))
     loop = loop_options(options, train)
-    epochs, steps = gradient.length(len(data.x), batch_size, epochs, 2000)
+    epochs, steps = sampling.length(len(data.x), batch_size, epochs, 2000)
     rate = gradient.annealed(learning_rate, steps)
     options.setdefault("balance", schedules.decay(3.0, 0.0, max(steps // 2, 1)))
     fits = []

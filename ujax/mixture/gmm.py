@@ -21,7 +21,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from ujax.competitive.seeding import check_enough_rows
-from ujax.core import attempts, gradient, limits, schedules, validation
+from ujax.core import attempts, limits, sampling, schedules, validation
 from ujax.core.batch import Batch, batch_update, remembered, unpack
 from ujax.core.driver import History
 from ujax.core.loops import converge, loop_options, train
@@ -52,6 +52,8 @@ class Hyper(struct.PyTreeNode):
 
 
 class State(struct.PyTreeNode):
+    """``weights``, ``means`` and ``covariances`` hold the πᵢ, μᵢ and Σᵢ."""
+
     weights: Array  # πᵢ
     means: Array  # μᵢ
     covariances: Array  # Σᵢ: (k, d, d) full, (d, d) tied, (k, d) diag or (k,) spherical.
@@ -290,7 +292,12 @@ def sample(state: State, key: Array, n: int) -> Array:
     """``n`` new rows."""
     n = validation.size("n", n)
     limits.check(f"A sample of {n:,} rows", n * state.features, state.dtype, copies=3)
-    return passes.draw(validation.key(key), state.gaussians, n)
+    return _sample(state, validation.key(key), n)
+
+
+@partial(jax.jit, static_argnames="n")
+def _sample(state: State, key: Array, n: int) -> Array:
+    return passes.draw(key, state.gaussians, n)
 
 
 def parameter_count(state: State) -> Array:
@@ -341,7 +348,7 @@ def fit(
         options.setdefault("tol", 1e-4)
         loop = partial(converge, **loop_options(options, converge))
     else:
-        epochs, steps = gradient.length(len(data.x), batch_size, options.pop("epochs", None), 300)
+        epochs, steps = sampling.length(len(data.x), batch_size, options.pop("epochs", None), 300)
         options.setdefault("memory", schedules.decay(0.5, 1.0, steps, shape="linear"))
         given = loop_options(options, train)
         loop = partial(train, key=key, epochs=epochs, batch_size=batch_size, **given)

@@ -1,12 +1,13 @@
 """Exact winners for one tile of rows, arranged so that XLA vectorises the search.
 
-Few features are compared by direct differences. More go through one matrix product, |x|² - 2 x·w +
-|w|², which is fast but cancels. So each distance comes with a bound on its rounding error, and a
-row whose two best prototypes lie within that bound of each other is settled by direct differences.
+Few features, or few units, are compared by direct differences. More go through one matrix product,
+|x|² - 2 x·w + |w|², which is fast but cancels. So each distance comes with a bound on its rounding
+error, and a row whose two best prototypes lie within that bound of each other is settled directly.
 
 Units are dealt into groups like cards: unit i joins group ``i % groups``.
 """
 
+from functools import reduce
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -14,10 +15,11 @@ import numpy as np
 from jax import Array, lax
 
 from ujax.numerics.sums import dot
-from ujax.numerics.tiles import for_marked, take
+from ujax.numerics.tiles import for_marked, take, written_out
 
 FEW_FEATURES = 8
 LARGEST_GROUP = 16
+_MOST_TERMS = 320
 
 
 class Contest(NamedTuple):
@@ -33,8 +35,24 @@ def squared_distance(x: Array, w: Array, missing: bool = False) -> Array:
     return jnp.sum(_difference(x, w, missing) ** 2, axis=-1)
 
 
+def distance_to(x: Array, prototypes: Array, index: Array, missing: bool = False) -> Array:
+    """Each row's `squared_distance` to the prototype at its ``index``."""
+    if _is_small(len(x), *prototypes.shape) or not is_one_group(*prototypes.shape):
+        return squared_distance(x, prototypes[index], missing)
+    x, index = written_out((x, index))
+    columns = zip(x.T, prototypes.T, strict=True)
+    return reduce(jnp.add, (_difference(a, take(w, index), missing) ** 2 for a, w in columns))
+
+
+def is_one_group(k: int, features: int) -> bool:
+    """Whether there are so few terms that writing them all out beats a product."""
+    return k <= LARGEST_GROUP and features <= 32 and k * features <= _MOST_TERMS
+
+
 def fewest_groups(k: int, features: int) -> int:
     """The number of groups at which `contest` is fastest."""
+    if is_one_group(k, features):
+        return 1
     groups = -(-k // (8 if 4 < features <= FEW_FEATURES else LARGEST_GROUP))
     return groups if groups < 16 else -(-groups // 8) * 8
 
@@ -70,7 +88,7 @@ def contest(
     eps, depth = jnp.finfo(x.dtype).eps, 2 + features**0.5
     relative = eps * (depth + LARGEST_GROUP)
     dealt = deal(prototypes, groups, 0), deal(penalty.T, groups, jnp.inf)
-    if features <= FEW_FEATURES:
+    if features <= FEW_FEATURES or (groups == 1 and is_one_group(k, features)):
         index, best, rivals = _tournament(_by_differences(x, *dealt, missing), axis=0)
         return Contest(jnp.minimum(index, k - 1), best * (1 + relative), rivals.T * (1 - relative))
 
@@ -102,11 +120,17 @@ def _is_small(rows: int, k: int, features: int) -> bool:
 def _by_differences(x: Array, prototypes: Array, penalty: Array, missing: bool) -> list[Array]:
     """Squared distances, groups x rows, for each place in the groups."""
     rows, features = x.shape
-    # XLA would fuse `x.T` into the loop below and not vectorise it. A gather it writes out first.
-    columns = x.reshape(-1)[jnp.arange(rows)[None] * features + jnp.arange(features)[:, None]]
+    if prototypes.shape[1] == 1:  # With one group, the vector lanes can stride along the rows.
+        columns = written_out(x).T
+    else:  # XLA would fuse `x.T` into the loop and not vectorise it. A gather it writes out first.
+        columns = x.reshape(-1)[jnp.arange(rows)[None] * features + jnp.arange(features)[:, None]]
+    each = [columns[None, j] for j in range(features)]
     return [
         sum(
-            (_difference(columns[None, j], w[:, j, None], missing) ** 2 for j in range(features)),
+            (
+                _difference(column, lax.slice_in_dim(w, j, j + 1, axis=1), missing) ** 2
+                for j, column in enumerate(each)
+            ),
             start=extra,
         )
         for w, extra in zip(prototypes, penalty, strict=True)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ujax.numerics.contest import contest, scratch, squared_distance
+from ujax.numerics.contest import contest, distance_to, scratch
 from ujax.numerics.tiles import map_tiles, tile_size
 
 
@@ -62,7 +62,7 @@ def nearest(
             if found:
                 penalty = _bar(jnp.arange(k)[None] != found[0][:, None], penalty)
             index = contest(rows, prototypes, penalty, missing=missing).index
-            distance = squared_distance(rows, prototypes[index], missing)
+            distance = distance_to(rows, prototypes, index, missing)
             barred = jnp.isinf(penalty).all(-1)
             found += [index, jnp.where(barred, jnp.inf, distance)]
         return Nearest(*found)

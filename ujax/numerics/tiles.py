@@ -94,6 +94,15 @@ def take(values: Array, rows: Array) -> Array:
     return values.at[rows].get(mode="clip", wrap_negative_indices=False)
 
 
+def written_out(x: Any) -> Any:
+    """``x`` in memory of its own. A tile's slice would be fused into its uses, and not vectorise.
+
+    XLA drops an `optimization_barrier` before it fuses, but it fuses nothing across a branch.
+    """
+    always = lax.optimization_barrier(np.True_)
+    return lax.cond(always, lambda x: x, lambda x: jax.tree.map(jnp.zeros_like, x), x)
+
+
 def _set_bit(word: Array, from_top: Array) -> Array:
     """The position of the set bit that is number ``from_top`` from the top."""
     position = jnp.zeros_like(word)

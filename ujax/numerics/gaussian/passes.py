@@ -104,21 +104,21 @@ def read_columns(function: Callable[[Array, Array, Array], Any], g: Gaussians, x
     return map_tiles(lambda rows: function(*missing.column_views(g, rows)), x, size)
 
 
-@partial(jax.jit, static_argnames="n")
 def draw(key: Array, g: Gaussians, n: int) -> Array:
     """``n`` rows from the mixture."""
 
     def tile(drawn: tuple[Array, Array]) -> Array:
         chosen, noise = drawn
-        factors = g.factor.at[chosen].get(mode="clip")
-        # Not a product for each row, which costs a call each.
-        shaped = factors * noise if g.diagonal else jnp.sum(factors * noise[:, None], axis=2)
-        return g.means[chosen] + shaped
+        if g.diagonal:
+            return g.means[chosen] + g.factor.at[chosen].get(mode="clip") * noise
+        # One product with every factor beats gathering a matrix for each row.
+        shaped = density.product("tj,kij->tki", noise, g.factor)
+        return g.means[chosen] + jnp.take_along_axis(shaped, chosen[:, None, None], 1, "clip")[:, 0]
 
     which, where = jax.random.split(key)
     chosen = jax.random.choice(which, len(g.means), (n,), p=g.weights)
     noise = jax.random.normal(where, (n, g.means.shape[1]), g.means.dtype)
-    return map_tiles(tile, (chosen, noise), max(1, _TILE_FLOATS // g.factor[0].size))
+    return map_tiles(tile, (chosen, noise), max(1, 4 * _TILE_FLOATS // g.means.size))
 
 
 def _rows_with_holes(g: Gaussians) -> int:
