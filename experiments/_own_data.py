@@ -91,7 +91,7 @@ def run(options: Options, method: str | None, **settings: Any) -> None:
         profiles = data.profiles(table, results[group], name=group)
         data.write_csv(outputs[1], profiles)
         print(f"wrote {outputs[1]}")
-        if len(profiles[group]) <= _SHOWN:
+        if 0 < len(profiles[group]) <= _SHOWN:
             _print_profiles(profiles)
     with _pictures.text_as_it_is():
         options.write(name, _pictures.draw(model, table, results), numbers)

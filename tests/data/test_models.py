@@ -1,6 +1,7 @@
 """Every test uses one shape, and each method is fitted once, since compiling is the cost."""
 
 import csv
+import dataclasses
 import importlib
 import json
 
@@ -164,10 +165,12 @@ def test_an_experiment_trains_on_a_table_and_saves(folder, tmp_path, capsys):
     assert TableModel.load(tmp_path / "model").label_names == tuple(NAMES)
 
 
-def test_a_file_of_unusable_rows_is_all_blank(fitted, tmp_path):
-    model, _ = fitted("cluster")
+def test_a_file_of_unusable_rows_is_all_blank(fitted, folder, tmp_path):
+    fitted("cluster")
     (tmp_path / "new.csv").write_text("time,$x_y_z$\n1700000000000,\n")
-    assert model.apply(model.read(tmp_path / "new.csv"))["cluster"].tolist() == [None]
+    flags = ["--load", folder / "cluster.model", "--data", tmp_path / "new.csv", "--out", tmp_path]
+    run(analyse.main, list(map(str, flags)))
+    assert written(tmp_path / "new_cluster.csv")["cluster"] == [""]
 
 
 def test_columns_with_no_names_are_matched_only_when_that_is_certain(key, tmp_path):
@@ -181,6 +184,8 @@ def test_columns_with_no_names_are_matched_only_when_that_is_certain(key, tmp_pa
         np.testing.assert_array_equal(model.read(saved(array)).x, X[:, ::-1])
     with pytest.raises(ValueError, match="4 columns with no header"):
         model.read(saved(np.c_[X, X]))
+    with pytest.raises(ValueError, match="2 columns with no header"):  # One is an .npz's vector.
+        dataclasses.replace(model, columns=("0", "w")).read(saved(X))
 
 
 @pytest.mark.parametrize(
@@ -192,6 +197,7 @@ def test_columns_with_no_names_are_matched_only_when_that_is_certain(key, tmp_pa
         ("map --data now.csv --k 3", "--k is for training"),
         ("lvq --data now.csv", "label="),
         ("lvq --data now.csv --label cost", "is a quantity"),
+        ("experts --data slip.csv --label y", "line 3 has 'oops'"),
         ("map --data now.csv --load cluster.model", "is a 'cluster' model"),
         ("--data now.csv --load cluster.model --columns time", "its own columns"),
         ("--data other.csv --load cluster.model", "lacks 'time'"),
@@ -201,6 +207,7 @@ def test_mistakes_are_named_and_write_nothing(fitted, folder, monkeypatch, flags
     fitted("cluster")
     monkeypatch.chdir(folder)
     (folder / "other.csv").write_text("when,$x_y_z$\n1,5\n")
+    (folder / "slip.csv").write_text("x,y\n1,0.5\n2,oops\n3,2.5\n4,7\n")
     with pytest.raises(SystemExit, match=message):
         run(analyse.main, flags.split())
     assert not (folder / "results").exists()

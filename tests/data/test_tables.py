@@ -86,6 +86,9 @@ FAULTY = {
     "stray word below a break": ('a,b\n"x\ny",1\nz,2\nw,oops\nv,3\n', "line 5 has 'oops'"),
     "stray word and no header": ("1,oops,3\n4,5,7\n6,2,8\n", "line 1 .*'oops'"),
     "stray word as the first number": (",a\nx,oops\ny,4\nz,6\n", "line 2 has 'oops'"),
+    "words in the first row": (CLEAN.replace("1.5,1200.25", "due,late"), "line 2 has 'due'"),
+    "stray word among early gaps": ("w,a,b\nx,4,\ny,oops,\n" + "z,1,2\n" * 4, "line 3 has 'oops'"),
+    "title as wide as the header": ("Survey, by site, in May, final\n" + CLEAN, "skip=1"),
     "two tables": (CLEAN + CLEAN, "line 6 has 'length'"),
     "infinity": (CLEAN.replace("980.5", "inf"), "line 3 .* infinite"),
     "per cent among fractions": (CLEAN.replace("-2.25", "5%"), "line 3 has '5%'"),
@@ -107,6 +110,7 @@ FAULTY = {
     "row in a comment": ("a b\n1 5\n# 2 7\n3 4\n6 2\n", "line 3 has 3 cells"),
     "subtotals": ("g,a\nx,1\nx,2\nSubtotal,3\ny,4\nSubtotal,4\n", "line 6 is headed"),
     "false total": (CLEAN + "Total,77,5,\n", "line 6 is headed 'Total'"),
+    "category last": ("g,year,a\nx,2020,1\nx,2020,2\naverage,2020,9\n", "line 4 is headed"),
     "empty": ("", "empty"),
     "header alone": (HEADER, "no rows"),
     "only text": ("a,b\nx,y\nz,w\n", "no column of numbers"),
@@ -138,6 +142,9 @@ def test_a_faulty_or_ambiguous_file_names_the_cause(read, fault):
         ("0,1,2\n5,3,9\n", {"header": False}, [[0, 1, 2], [5, 3, 9]]),
         ("7,8\na,b\n1,5\n", {"skip": 1}, [[1, 5]]),
         ("a\n-999.0\nn.d.\ninf\n2\n", {"missing": [-999, "n.d.", "inf"]}, [[np.nan]] * 3 + [[2]]),
+        ('a\n"-9,999"\n"1,200.5"\n', {"missing": "-9,999"}, [[np.nan], [1200.5]]),
+        ("a\n5%\n-999\n7%\n", {"missing": -999}, [[5], [np.nan], [7]]),
+        ("w,a\nx,nd\ny,nd\nz,1\nv,2\nu,3\n", {"missing": "nd"}, np.c_[[np.nan, np.nan, 1, 2, 3]]),
         ("a\nNA\nn/a\n?\n#N/A\nNULL\n nan\n1\n2\n", {}, [[np.nan]] * 6 + [[1], [2]]),
         ("a,b,c\nx,,\ny,,2\nz,3,4\nw,5,6\n", {}, [[np.nan] * 2, [np.nan, 2], [3, 4], [5, 6]]),
         ("a,b\n5%,TRUE\n12.5%,FALSE\n", {}, [[5, 1], [12.5, 0]]),
@@ -193,6 +200,12 @@ def test_labels_come_back_as_they_were(read):
     assert [table.label_names[y] if y >= 0 else "" for y in table.y] == labels
     assert "missing=['NA']" in str(table) and table.targets is None
     assert read(content, label="y", missing="NA").y[0] == -1
+
+
+def test_a_word_is_named_in_a_quantity_but_not_among_classes(read):
+    assert "line 3 has 'oops'" in str(read("x,y\n1,0.5\n2,oops\n3,2.5\n4,7\n", label="y"))
+    table = read("x,y\n1,1\n2,other\n3,2\n4,1\n", label="y")
+    assert table.label_names == ("1", "2", "other") and table.label_fault is None
 
 
 def test_numeric_labels_sort_as_numbers_and_are_targets_too(read):
@@ -252,6 +265,22 @@ def test_parquet(tmp_path):
     np.testing.assert_array_equal(table.x, [[1700000000001, 1], [np.nan, 0]])
     assert (table.label_names, table.y.tolist()) == (("2",), [0, -1])
     assert table.row_column == "who" and list(table.left_out) == ["v"]
+
+
+def test_a_code_for_an_empty_cell_is_found_in_float32(tmp_path):
+    x = np.float32([[-999.9, 1], [2, 1e20]])
+    np.save(tmp_path / "a.npy", x)
+    pl.DataFrame(x).write_parquet(tmp_path / "a.parquet")
+    for name in ("a.npy", "a.parquet"):
+        table = read_table(tmp_path / name, label=1, missing=[-999.9, 1e20])
+        np.testing.assert_array_equal(np.c_[table.x, table.targets], [[np.nan, 1], [2, np.nan]])
+
+
+def test_an_npz_may_hold_types_that_polars_lacks(tmp_path):
+    time, y = np.array([0, 1], "datetime64[s]"), np.longdouble([0.5, 2])
+    np.savez(tmp_path / "a.npz", x=np.eye(2), time=time, y=y)
+    table = read_table(tmp_path / "a.npz", label="y")
+    assert table.row_names[1] == "1970-01-01T00:00:01" and table.targets.tolist() == [0.5, 2]
 
 
 def test_npy_stays_mapped_with_a_label_at_either_end(tmp_path):

@@ -152,11 +152,12 @@ def _arrange(head: list[Record], separator: str, header: bool | None) -> Layout:
     names = None
     if header is not False and worded:
         names = worded[-1] if numeric else worded[0]
-        if len(worded) > 1 and (above := worded[-2]).line + 1 == names.line:
-            # Units have no more distinct cells than the names above them. Groups' names have fewer.
-            excess = len(set(above.filled)) - len(set(names.filled))
+        for above in reversed(worded[: worded.index(names)]):
+            if names.line - above.line > head.index(names) - head.index(above):
+                break  # A blank line ends a title.
+            # Units and rows have no more distinct cells than the header. Groups' names have fewer.
             is_slip = sum(map(is_word, under_numbers(names))) == 1
-            if is_slip or excess > 0 or (excess == 0 and _is_units(names, under_numbers(names))):
+            if is_slip or len(set(above.filled)) >= len(set(names.filled)):
                 names = above
     elif worded:
         start = head.index(worded[0])

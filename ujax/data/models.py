@@ -54,7 +54,7 @@ class TableModel:
         sheet, columns = tables.open_sheet(path, **layout), list(self.columns)
         saved = [name and sheet.match(name) for name in (self.label, self.row_column)]
         if not sheet.named and (width := tables.positions(sheet)) != self.positions:
-            if self.positions is None or width != len(columns):
+            if not (self.positions and width == len(columns) and all(map(str.isdecimal, columns))):
                 raise ValueError(
                     f"{sheet.path} has {width} columns with no header, so they cannot be matched "
                     f"with the model's: {listed(columns)}. Lay it out as the training file was."
@@ -228,6 +228,8 @@ def _targets(
         raise ValueError(
             f"{table.label!r} needs two or more different labels, on rows with no empty cell."
         )
+    if table.label_fault and method == "experts" and regression is not False:
+        raise ValueError(f"{table.path}: {table.label_fault}. For classes, pass regression=False.")
     if regression is None:
         # Many numbered classes, or a few such as 3.5 stars, suit a rule that can only classify.
         is_measured = targets is not None and np.any(targets % 1 > 0) and len(np.unique(y)) > 20

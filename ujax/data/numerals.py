@@ -57,24 +57,26 @@ def numbers(sheet: Sheet, decimal: str | None, missing: Sequence[str]) -> dict[s
 
     The decimal mark is the one that the file's unambiguous cells use.
     """
-    spellings = [*MISSING, *(word.lower() for word in missing)]
+    own = [word.lower() for word in missing]
     found, text, shown = {}, {}, set[str]()
     for name, cells in sheet.cells.items():
         if cells.dtype == pl.String:
-            sample = _sample(cells) - set(spellings)
+            if own:
+                cells = cells.set(cells.str.strip_chars().str.to_lowercase().is_in(own), None)
+            sample = _sample(cells) - set(MISSING)
             # A column of names is spared a full reading.
             if any(map(is_number, sample)) or sample <= set(_FLAGS):
                 text[name] = cells
             if not shown and all(map(is_number, sample)):
                 shown = {mark for mark in ".," if any(_needs(cell, mark) for cell in sample)}
         elif cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
-            found[name] = Numbers(cells.cast(pl.Float64).to_numpy(), _NONE, _NONE)
+            found[name] = stored(cells)
 
     mark = decimal or ("," if shown == {","} else ".")
-    first, has_other = _reading(text, mark, spellings)
+    first, has_other = _reading(text, mark)
     if decimal or not (has_other or (sheet.separator == ";" and not shown)):
         return found | first
-    readings = {mark: first, _OTHER[mark]: _reading(text, _OTHER[mark], spellings)[0]}
+    readings = {mark: first, _OTHER[mark]: _reading(text, _OTHER[mark])[0]}
     pairs = {name: (readings["."][name], readings[","][name]) for name in text}
     marks = set().union(*(_marks(*pair) for pair in pairs.values()))
     if len(marks) == 1:
@@ -82,6 +84,12 @@ def numbers(sheet: Sheet, decimal: str | None, missing: Sequence[str]) -> dict[s
     # With nothing to go by, 1.234 is a fraction, except among semicolons.
     trusts_points = not marks and sheet.separator != ";"
     return found | {name: _either(*pair, trusts_points) for name, pair in pairs.items()}
+
+
+def stored(cells: pl.Series) -> Numbers:
+    """A binary column. Floats keep their type, since -999.9 in float32 is another in float64."""
+    cells = cells if cells.dtype.is_float() else cells.cast(pl.Float64)
+    return Numbers(cells.to_numpy(), _NONE, _NONE)
 
 
 def _sample(cells: pl.Series) -> set[str]:
@@ -95,17 +103,15 @@ def _needs(cell: str, mark: str) -> bool:
     return mark in cell and bool(re.fullmatch(own, cell)) and not re.fullmatch(other, cell)
 
 
-def _reading(
-    text: dict[str, pl.Series], mark: str, spellings: list[str]
-) -> tuple[dict[str, Numbers], bool]:
+def _reading(text: dict[str, pl.Series], mark: str) -> tuple[dict[str, Numbers], bool]:
     """The columns' numbers with that decimal mark, and whether any cell has the other mark."""
     found, has_other = {}, False
     for (name, cells), values in zip(text.items(), _bare(pl.DataFrame(text), mark), strict=True):
         rows, words = np.flatnonzero(np.isnan(values)), _NONE
-        if len(rows) > cells.null_count() and not _are_spellings(rest := cells[rows], spellings):
+        if len(rows) > cells.null_count() and not _are_spellings(rest := cells[rows]):
             rest = _undressed(rest, len(rows) == len(values))
             values[rows] = _read(rest, mark)
-            is_empty = rest.str.to_lowercase().is_in(spellings).fill_null(True).to_numpy()
+            is_empty = rest.str.to_lowercase().is_in(MISSING).fill_null(True).to_numpy()
             words = rows[np.isnan(values[rows]) & ~is_empty]
             has_other |= rest.str.contains(_OTHER[mark], literal=True).any()
         found[name] = Numbers(values, words, _NONE)
@@ -126,11 +132,11 @@ def _bare(text: pl.DataFrame, mark: str) -> np.ndarray:
     return values
 
 
-def _are_spellings(cells: pl.Series, spellings: list[str]) -> bool:
+def _are_spellings(cells: pl.Series) -> bool:
     """Whether the cells are all ways to write "missing"."""
 
     def is_one(cell: str | None) -> bool:
-        return (cell or "").lower() in spellings
+        return (cell or "").lower() in MISSING
 
     return is_one(cells[0]) and all(map(is_one, cells.unique().to_list()))
 

@@ -76,6 +76,10 @@ class Sheet:
 def series(array: np.ndarray) -> pl.Series:
     if array.dtype.kind == "S":
         array = np.char.decode(array)
+    elif array.dtype == np.longdouble:
+        array = array.astype(float)
+    elif array.dtype.kind in "Mm":  # Polars refuses most of NumPy's units, even seconds.
+        array = np.where(np.isnat(array), "", array.astype(str))
     return pl.Series(np.ascontiguousarray(array, array.dtype.newbyteorder("=")))
 
 

@@ -38,6 +38,7 @@ class Table:
     y: np.ndarray | None  # Each row's index in `label_names`, or -1 if it is unlabelled.
     label_names: tuple[str, ...]
     targets: np.ndarray | None  # The labels as floats, with NaN for none, if all are numbers.
+    label_fault: str | None  # The cell that keeps labels that seem a quantity from being one.
     row_column: str | None  # The name of the column that gave `row_names`.
     row_names: np.ndarray | None
     lines: np.ndarray | None  # In a text file, the line that each row starts on.
@@ -52,9 +53,7 @@ class Table:
     @property
     def label_is_quantity(self) -> bool:
         """Whether the labels are numbers, and are fractional or have over 20 values."""
-        if self.targets is None:
-            return False
-        return len(self.label_names) > _MOST_CLASSES or not _is_whole(self.targets)
+        return self.targets is not None and _is_quantity(self.targets)
 
     def __repr__(self) -> str:
         said = [f"{self.path}: {len(self):,} rows of {listed(self.columns)}."]
@@ -63,6 +62,8 @@ class Table:
         if self.y is not None:
             kinds = f"{np.sum(self.y >= 0):,} rows, as {listed(self.label_names, 6) or 'nothing'}"
             said.append(f"{self.label!r} labels {kinds}.")
+        if self.label_fault:
+            said.append(f"The labels are taken as text: {self.label_fault}.")
         if self.row_column is not None:
             said.append(f"{self.row_column!r} names the rows.")
         by_reason: dict[str, list[str]] = {}
@@ -178,9 +179,10 @@ def select(
     if row_names is None and (row_names := _naming(sheet, left_out)) is not None:
         del left_out[row_names]
 
-    y, label_names, targets = None, tuple[str, ...](), None
+    y, label_names, targets, label_fault = None, tuple[str, ...](), None, None
     if label is not None:
-        y, label_names, targets = _labels(sheet, label, numbers.get(label), missing)
+        targets, label_fault = _targets(sheet, label, numbers.get(label), missing)
+        y, label_names = _classes(sheet, label, targets, missing)
         for name in label_names if len(label_names) < 1000 else ():
             if name.lower() in numerals.MISSING or name == "-1":
                 notes.append(f"{name!r} is a label. If it means none, pass missing=[{name!r}].")
@@ -192,6 +194,7 @@ def select(
         y=y,
         label_names=label_names,
         targets=targets,
+        label_fault=label_fault,
         row_column=row_names,
         row_names=None if row_names is None else _text(sheet, row_names).fill_null("").to_numpy(),
         lines=sheet.lines,
@@ -241,6 +244,10 @@ def _is_whole(values: np.ndarray) -> bool:
     return not np.any(values > np.floor(values))
 
 
+def _is_quantity(values: np.ndarray) -> bool:
+    return not _is_whole(values) or len(np.unique(values[~np.isnan(values)])) > _MOST_CLASSES
+
+
 def _has_leading_zeros(cells: pl.Series) -> bool:
     starts = cells.filter(cells.str.starts_with("0")).str.head(2).unique().to_list()
     return any(start[1:].isdigit() for start in starts)
@@ -269,43 +276,52 @@ def _matrix(
         adjacent = places == list(range(places[0], places[-1] + 1))
         x = sheet.block[:, slice(places[0], places[-1] + 1) if adjacent else places]
         return _without(missing, x)
-    columns = [
-        _checked(sheet, name, numbers.get(name), missing)
-        if name in sheet.cells
-        else _without(missing, sheet.column(name).to_numpy())
-        for name in features
-    ]
+    columns = []
+    for name in features:
+        if (found := _numbers(sheet, name, numbers.get(name), missing)) is None:
+            row = sheet.cells[name].is_not_null().arg_max() or 0
+            raise ValueError(
+                f"{sheet.path}: {sheet.place(row)} has {sheet.cells[name][row]!r} in {name!r}, "
+                "which is not a column of numbers. Leave it out, or make it the label."
+            )
+        if fault := _fault(sheet, name, found):
+            raise ValueError(f"{sheet.path}: {fault}.")
+        columns.append(found.values)
     return np.array(columns, float).T
 
 
-def _checked(
+def _numbers(
     sheet: Sheet, name: str, numbers: Numbers | None, missing: Sequence[str]
-) -> np.ndarray:
-    """The column's values, if every cell is a finite number or is empty."""
+) -> Numbers | None:
+    """The numbers of any column, even one of the matrix, less the codes for an empty cell."""
+    numbers = numbers if name in sheet.cells else numerals.stored(sheet.column(name))
+    return numbers and numbers._replace(values=_without(missing, numbers.values))
 
-    def fault(row: int, what: str) -> ValueError:
-        cell = sheet.cells[name][int(row)]
-        return ValueError(f"{sheet.path}: {sheet.place(row)} has {cell!r} in {name!r}, {what}.")
 
-    if numbers is None:
-        first = sheet.cells[name].is_not_null().arg_max() or 0
-        raise fault(first, "which is not a column of numbers. Leave it out, or make it the label")
+def _fault(sheet: Sheet, name: str, numbers: Numbers) -> str | None:
+    """The first cell that is neither a finite number nor empty, and its cure."""
+
+    def fault(row: int, what: str) -> str:
+        return f"{sheet.place(row)} has {sheet.column(name)[int(row)]!r} in {name!r}, {what}"
+
     for row in numbers.words[:1]:
         others = f", like {len(numbers.words) - 1:,} more" if len(numbers.words) > 1 else ""
         cure = "Correct it, list it in missing=, or exclude= the column"
-        raise fault(row, f"which is not a number{others}. {cure}")
+        if row == 0 and sheet.lines is not None and sheet.lines[0] > 1:
+            cure += f". If that line is the header, pass skip={sheet.lines[0] - 1}"
+        return fault(row, f"which is not a number{others}. {cure}")
     for row in numbers.ambiguous[:1]:
-        raise fault(row, 'which could be thousands or a fraction. Pass decimal="." or decimal=","')
-    values = _without(missing, numbers.values)
-    for row in np.flatnonzero(np.isinf(values))[:1]:
-        raise fault(row, "which is infinite. Correct it, or list it in missing=")
-    return values
+        return fault(row, 'which could be thousands or a fraction. Pass decimal="." or decimal=","')
+    for row in np.flatnonzero(np.isinf(numbers.values))[:1]:
+        return fault(row, "which is infinite. Correct it, or list it in missing=")
+    return None
 
 
 def _without(missing: Sequence[str], values: np.ndarray) -> np.ndarray:
     """NaN in place of the numbers, such as -999, that stand for an empty cell."""
-    codes = [code for code in map(numerals.rough_value, missing) if not np.isnan(code)]
-    return np.where(np.isin(values, codes), np.nan, values) if codes else values
+    for code in map(numerals.rough_value, missing):
+        values = values if np.isnan(code) else np.where(values == code, np.nan, values)
+    return values
 
 
 def _text(sheet: Sheet, name: str) -> pl.Series:
@@ -313,7 +329,7 @@ def _text(sheet: Sheet, name: str) -> pl.Series:
     cells = sheet.column(name)
     if cells.dtype.is_float():
         cells = cells.fill_nan(None)
-        if _is_whole(values := cells.to_numpy()) and not np.any(abs(values) > 2**53):
+        if _is_whole(values := cells.to_numpy().astype(float)) and not np.any(abs(values) > 2**53):
             cells = cells.cast(pl.Int64)  # Whole labels turn into floats beside NaN.
     try:
         return cells.cast(pl.String).str.strip_chars().replace("", None)
@@ -321,23 +337,30 @@ def _text(sheet: Sheet, name: str) -> pl.Series:
         raise ValueError(f"{name!r} holds {cells.dtype}, which cannot name anything.") from error
 
 
-def _labels(
+def _targets(
     sheet: Sheet, name: str, numbers: Numbers | None, missing: Sequence[str]
-) -> tuple[np.ndarray, tuple[str, ...], np.ndarray | None]:
-    """Each row's class, the classes' names in order, and the labels as numbers if they are."""
-    text, targets = _text(sheet, name), None
-    if name not in sheet.cells:
-        targets = sheet.column(name).cast(pl.Float64).to_numpy()
-    elif numbers and not len(numbers.words) and not np.isnan(numbers.values).all():
-        targets = numbers.values
-    empty = text.is_in(list(missing)).fill_null(True).to_numpy()
-    if targets is not None:
-        targets = _without(missing, np.where(empty, np.nan, targets))
+) -> tuple[np.ndarray | None, str | None]:
+    """The labels as numbers if they are, or else the fault in what seems a quantity."""
+    numbers = _numbers(sheet, name, numbers, missing)
+    if numbers is None or len(numbers.words) >= np.count_nonzero(~np.isnan(numbers.values)):
+        return None, None
+    if fault := _fault(sheet, name, numbers):
+        return None, fault if _is_quantity(numbers.values) else None
+    return numbers.values.astype(float), None
+
+
+def _classes(
+    sheet: Sheet, name: str, targets: np.ndarray | None, missing: Sequence[str]
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Each row's class, and the classes' names in order."""
+    text = _text(sheet, name)
+    if targets is None:
+        empty = text.is_in(list(missing)).fill_null(True).to_numpy()
+    else:
         empty, short = np.isnan(targets), text.str.replace(r"[.,]0{1,2}$", "")
         text = short if short.n_unique() < text.n_unique() else text  # 1 and 1.0 are one class.
 
     known = pl.DataFrame({"text": text, "order": text if targets is None else targets})
     names = known.filter(~empty).unique("text").sort("order", "text")["text"]
     codes = text.cast(pl.Enum(names), strict=False).to_physical().cast(pl.Int32).fill_null(-1)
-    is_clear = numbers is None or not len(numbers.ambiguous)
-    return codes.to_numpy(writable=True), tuple(names.to_list()), targets if is_clear else None
+    return codes.to_numpy(writable=True), tuple(names.to_list())

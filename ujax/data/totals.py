@@ -60,5 +60,8 @@ def _is_sum(values: np.ndarray, row: int) -> bool:
 def _is_summary(values: np.ndarray, row: int) -> bool:
     """Whether the row holds the sum or the mean, as a spreadsheet may have rounded it."""
     above = values[:row][np.isfinite(values[:row])]
-    summaries = [above.sum(), above.mean()] if len(above) else []
-    return any(math.isclose(summary, values[row], rel_tol=0.01) for summary in summaries)
+    if not len(above):
+        return False
+    # Any year is within 1% of the mean year, and a column of zeros shows nothing.
+    is_mean = abs(above.mean() - values[row]) < min(0.01 * abs(above.mean()), 0.1 * above.std())
+    return is_mean or abs(above.sum() - values[row]) < 0.01 * abs(above.sum())
