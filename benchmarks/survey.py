@@ -263,11 +263,11 @@ def networks(x: np.ndarray, y: np.ndarray) -> Iterator[Case]:
             np.mean((p - target) ** 2) for p in (experts.predict(ours[0], x), peer.predict(x))
         )
 
-    team = experts.init(KEY, x[:30_000], target[:30_000], 6)
+    team = experts.init(KEY, x[:30_000], target[:30_000], 4, hidden=25)
     model, coder = theirs(300), vae.init(KEY, x[:30_000])
     yield Case(
         "experts.fit",
-        lambda: experts.fit(KEY, x, target, 6),
+        lambda: experts.fit(KEY, x, target, 4, hidden=25),
         "MLPRegressor",
         theirs,
         errors,

@@ -87,8 +87,7 @@ def adjusted_rand_index(first: Any, second: Any) -> float:
             f"The labels have shapes {np.shape(first)} and {np.shape(second)}. "
             "Pass two lists with one label a row."
         )
-    codes = [np.unique(np.asarray(labels), return_inverse=True)[1] for labels in (first, second)]
-    table = sparse.csr_array((np.ones(len(first)), codes))
+    table = sparse.csr_array((np.ones(len(first)), (_codes(first), _codes(second))))
     both, rows, columns, everything = (
         np.sum(counts * (counts - 1) / 2)
         for counts in (table.data, table.sum(1), table.sum(0), table.sum())
@@ -97,3 +96,11 @@ def adjusted_rand_index(first: Any, second: Any) -> float:
         return 1.0
     expected = rows * columns / everything
     return float((both - expected) / ((rows + columns) / 2 - expected))
+
+
+def _codes(labels: Any) -> np.ndarray:
+    """Labels as small whole numbers. Those that are so already need no sort."""
+    labels = np.asarray(labels)
+    if labels.dtype.kind in "iu" and labels.min(initial=0) >= 0 and labels.max(initial=0) < 2**16:
+        return labels
+    return np.unique(labels, return_inverse=True)[1]

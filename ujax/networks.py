@@ -18,6 +18,8 @@ def softplus(x: jax.Array) -> jax.Array:
 
 softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
 
+CACHED_ROWS = 2**12  # How many a read-out hands to a network at once.
+
 Network = Any
 """A Flax linen module that returns one array."""
 

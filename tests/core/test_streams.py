@@ -32,6 +32,20 @@ NUMBERED = np.float32(np.stack([np.arange(ROWS), np.arange(ROWS) % 7], axis=1))
 BLANK = jnp.zeros(ROWS), jnp.zeros(ROWS), jnp.int32(0)
 
 
+def test_statistics_may_be_one_array(x, streamed):
+    update = ujax.batch_update(
+        lambda _, batch: ujax.unpack(batch, 3, "float32")[0].sum(0),
+        lambda _, total: (total / ROWS, {"change": 0.0}),
+    )
+    assert_close(ujax.converge(update, np.zeros(3, "float32"), streamed(x))[0], x.mean(0))
+
+
+def test_a_batch_of_a_whole_file_must_fit_in_memory(streamed, monkeypatch):
+    monkeypatch.setenv("UJAX_MEMORY_GB", "1e-6")
+    with pytest.raises(ValueError, match="A batch of 1,003 rows"):
+        ujax.train(tally, BLANK, streamed(NUMBERED), batch_size=None)
+
+
 @pytest.mark.parametrize("form", [np.float32, np.float64, np.asfortranarray])
 def test_converge_on_a_file_equals_that_in_memory(key, x, streamed, form):
     state = kmeans.init(key, x, 3)

@@ -4,6 +4,7 @@ import pytest
 from scipy import stats
 from sklearn.datasets import load_digits
 
+from ujax.core import validation
 from ujax.generative import columns
 
 
@@ -56,6 +57,20 @@ def test_pixels_are_bernoulli_on_any_scale_and_binarised_without_bias(key):
     np.testing.assert_allclose(draws.mean(0), x[0] / 16, atol=0.04)
     traced = jax.jit(lambda x: columns.choose(key, x, "auto").values(x))(x)
     np.testing.assert_allclose(traced, x / 16)
+
+
+def test_far_apart_clusters_and_ratings_are_not_pixels(key, rng):
+    clusters = rng.normal(size=(500, 5)) + 10 * (np.arange(500) % 2)[:, None]
+    for x in (clusters, rng.integers(1, 6, (500, 40))):
+        assert not columns.choose(key, np.float32(x), "auto").binary.any()
+
+
+def test_a_value_outside_a_files_sample_still_decides_its_column(key, rng, streamed):
+    x = np.float32(rng.random((5000, 3)) < 0.5)
+    x[1234, 1] = 2
+    rows = validation.dataset(streamed(x)).x
+    assert np.max(validation.sample(rows).x) == 1
+    assert columns.choose(key, rows, "auto").binary.tolist() == [True, False, True]
 
 
 def test_flags_do_not_make_a_small_continuous_column_bernoulli(key, rng):

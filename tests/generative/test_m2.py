@@ -7,11 +7,12 @@ import numpyro.distributions as dist
 import pytest
 from numpyro import handlers
 from numpyro.infer import Predictive
+from scipy.stats import entropy
 
 import ujax
 from contract import assert_close, plain
 from ujax import m1m2, m2, tsvm
-from ujax.generative import columns, labels
+from ujax.generative import columns, consistency, labels
 
 X = np.float32(np.random.default_rng(0).random((10, 6)) < 0.5)
 Y = np.array([0, 1, 2] + [-1] * 7)
@@ -153,7 +154,35 @@ def test_data_outside_the_support_says_to_rescale(key, fit):
         fit(key, 255 * X, Y, likelihood="bernoulli")
 
 
-def test_saturated_logits_stay_finite(state):
+def test_labels_that_wrapped_around_or_exceed_the_state_are_refused(key, state):
+    with pytest.raises(ValueError, match="what -1 becomes in uint8"):
+        m2.fit(key, X, Y.astype(np.uint8))
+    with pytest.raises(ValueError, match="y holds 3, but the state has classes 0 to 2"):
+        ujax.train(m2.update, state, ujax.Batch(X, Y + 1))
+
+
+def test_the_consistency_term_matches_a_worked_case():
+    q, perturbed = np.array([[0.9, 0.1], [0.5, 0.5]]), np.array([[0.6, 0.4], [0.5, 0.5]])
+    share, prior = np.array([0.25, 0.75]), np.array([0.8, 0.2])
+    change, imbalance = 0.25 * entropy(q[0], perturbed[0]), entropy([0.6, 0.4], prior)
+    expected = 4 * change + share @ entropy(q, axis=1) + 4 * imbalance
+    found = consistency.penalty(*map(jnp.asarray, (np.log(q), np.log(perturbed), share, prior)))
+    assert found == pytest.approx(expected, rel=1e-5)
+
+
+def test_the_push_is_across_a_linear_border(key):
+    normal, x = jnp.array([0.6, 0.8]), jnp.array([[1.0, 0.0]])
+
+    def log_q(x):
+        return jax.nn.log_softmax(jnp.outer(x @ normal, jnp.array([1.0, -1.0])))
+
+    move = consistency.perturb(log_q, key, x, x, log_q(x), jnp.array([0.5])) - x
+    assert abs(move[0] @ normal) == pytest.approx(0.5, abs=0.05)
+
+
+@pytest.mark.parametrize("objective", ["paper", "consistency"])
+def test_saturated_logits_stay_finite(state, objective):
+    state = state.replace(objective=objective)
     params = jax.tree.map(lambda leaf: leaf, state.params)
     params["decoder"]["params"]["Dense_2"]["bias"] = jnp.tile(jnp.array([120.0, -120.0]), 3)
     params["classifier"]["params"]["Dense_1"]["bias"] = jnp.array([120.0, -120.0, 0.0])
@@ -165,3 +194,9 @@ def test_saturated_logits_stay_finite(state):
 def test_a_prior_must_cover_the_labels(key, prior):
     with pytest.raises(ValueError, match="prior"):
         m2.init(key, X, Y, prior=prior)
+
+
+def test_decoding_a_new_row_count_compiles_nothing(state, no_compiles):
+    first = m2.decode(state, X[:9, :2], 1)
+    with no_compiles():
+        np.testing.assert_array_equal(np.asarray(m2.decode(state, X[:, :2], [1] * 10))[:9], first)

@@ -10,7 +10,7 @@ from jax import Array
 from ujax.core.batch import Batch, unpack
 from ujax.numerics.contest import squared_distance
 from ujax.numerics.nearest import nearest
-from ujax.numerics.sums import divide, normalize, unit_sums
+from ujax.numerics.sums import divide, normalize, squared_lengths, unit_sums
 
 Code = Literal["one_hot", "soft", "prototype"]
 
@@ -46,8 +46,7 @@ class Statistics(NamedTuple):
 def statistics(x: Array, weight: Array, winner: Array, prototypes: Array) -> Statistics:
     """The `Statistics` of rows whose winners are known."""
     deviation = x - prototypes[winner]
-    weighted = weight[:, None] * deviation
-    sums = weight, weighted, jnp.sum(weighted * deviation, axis=1)
+    sums = weight, weight[:, None] * deviation, weight * squared_lengths(deviation)
     return Statistics(*(unit_sums(values, winner, len(prototypes)) for values in sums))
 
 

@@ -25,6 +25,7 @@ from ujax.core.driver import History
 from ujax.core.loops import converge, loop_options, train
 from ujax.core.readouts import rowwise
 from ujax.numerics.nearest import nearest
+from ujax.numerics.tiles import take
 
 Rule = Literal["kmeans", "wta"]
 
@@ -126,7 +127,7 @@ def compress(state: State, x: Any) -> Array:
 
 def decompress(state: State, indices: Any) -> Array:
     """The rows that ``indices`` stand for."""
-    return _look_up(state, _checked(state, indices))
+    return _decompress(state, _checked(state, indices))
 
 
 @rowwise()
@@ -232,10 +233,17 @@ def _checked(state: State, indices: Any) -> Any:
     return indices
 
 
+@rowwise(width="subspaces")
+def _decompress(state: State, indices: Array) -> Array:
+    return _look_up(state, indices.astype(jnp.int32))
+
+
 def _look_up(state: State, indices: Array) -> Array:
     return _rebuild(state.codebooks.prototypes, indices, state.features)
 
 
 @jax.jit(static_argnames="features")
 def _rebuild(codebooks: Array, indices: Array, features: int) -> Array:
-    return join(jax.vmap(lambda codes, index: codes[index], (0, 1))(codebooks, indices), features)
+    subspaces, k, width = codebooks.shape
+    parts = take(codebooks.reshape(-1, width), indices + k * jnp.arange(subspaces)[None])
+    return join(parts.swapaxes(0, 1), features)

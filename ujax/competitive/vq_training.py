@@ -50,6 +50,8 @@ def split(x: Array, subspaces: int) -> Array:
 def join(parts: Array, features: int) -> Array:
     """The inverse of `split`."""
     subspaces, rows, width = parts.shape
+    if features == subspaces * width:
+        return parts.swapaxes(0, 1).reshape(rows, features)
     full, rest = jnp.split(parts.swapaxes(0, 1), [features - subspaces * (width - 1)], axis=1)
     return jnp.concatenate([full.reshape(rows, -1), rest[:, :, :-1].reshape(rows, -1)], axis=1)
 

@@ -6,7 +6,8 @@ divergence or checkpoints, and only when nothing is traced.
 
 import os
 import time
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -89,11 +90,13 @@ def run(
     progress: bool | None,
     checkpoint: str | os.PathLike[str] | None = None,
     work: Any = None,
+    settings: Any = (),
 ) -> tuple[Any, History]:
     """Call ``advance(state, last_info, round)``, a callable pytree, up to ``rounds`` times.
 
     With ``work`` from `ujax.core.piecewise`, ``advance`` holds only a few rows and gives the
     shapes, and ``work(state, round)`` returns what takes its place in each round.
+    ``settings`` holds any numbers that a checkpoint must match, and that are not leaves already.
     """
     if patience is not None:
         if monitor is None:
@@ -112,7 +115,8 @@ def run(
         reached = jnp.minimum(jnp.arange(rounds), now.rounds - 1)
         entries = jax.tree.map(lambda leaf: leaf[reached], entries)
     else:
-        now, entries = _drive(job, now, entry, rounds, unit, progress, checkpoint, work)
+        settings = settings, None if work is None else work.origin
+        now, entries = _drive(job, now, entry, rounds, unit, progress, checkpoint, work, settings)
         last = np.minimum(np.arange(rounds), int(now.rounds) - 1)
         entries = jax.device_put(jax.tree.map(lambda leaf: leaf[last], entries))
     history = History(entries[0], entries[1], now.rounds, now.converged)
@@ -184,19 +188,23 @@ def _drive(
     progress: bool | None,
     checkpoint: Any,
     work: Any,
+    settings: Any,
 ) -> tuple[_Run, Any]:
     from tqdm.auto import tqdm
 
     start = now.state
     entries = jax.tree.map(lambda leaf: np.zeros((rounds, *leaf.shape), leaf.dtype), blank)
     if checkpoint is not None:
-        origin = fingerprint((job, start, None if work is None else work.origin))
+        origin = fingerprint((job, start)) * np.prod(1 + fingerprint(settings))
         if os.path.exists(checkpoint):
-            now, entries = _resume(checkpoint, origin, now, entries)
+            now, entries = _resume(checkpoint, origin, job, now, entries)
 
     # Placing everything first gives the first chunk the same signature as those that follow.
-    job, now = jax.device_put((job, now))
-    done, stride, saved_at = int(now.rounds), 1, -np.inf
+    job, now = _placed((job, now))
+    done, saved_at = int(now.rounds), -np.inf
+    # A chunk of one round finds the pace, which a small job need not know.
+    is_small = checkpoint is None and sum(map(np.size, jax.tree.leaves((job, now)))) <= 2**19
+    stride = 8 if is_small else 1
     stopped = done == rounds or bool(now.converged)
     writes = work is None or work.writes
     hidden = None if progress is None else not progress
@@ -228,9 +236,16 @@ def _drive(
     return now, entries
 
 
-def _resume(path: Any, origin: np.ndarray, now: _Run, entries: Any) -> tuple[_Run, Any]:
+def _placed(tree: Any) -> Any:
+    """`jax.device_put`, less its cost for each leaf that is on a device already."""
+    return jax.tree.map(lambda a: a if isinstance(a, jax.Array) else jax.device_put(a), tree)
+
+
+def _resume(path: Any, origin: np.ndarray, job: Any, now: _Run, entries: Any) -> tuple[_Run, Any]:
     saved = load(path, like={"run": now._asdict(), "history": entries, "origin": origin})
-    if not np.allclose(saved["origin"], origin, rtol=1e-4, atol=0, equal_nan=True):
+    # This is what a checkpoint of ujax 0.1 holds.
+    magnitudes = [np.nansum(abs(values), dtype=float) for values in _thinned((job, now.state))]
+    if not (agree(saved["origin"], origin) or agree(saved["origin"], magnitudes)):
         raise ValueError(
             f"checkpoint {path} is from a run with other data, settings or key. "
             "Delete it, or name another file."
@@ -239,13 +254,29 @@ def _resume(path: Any, origin: np.ndarray, now: _Run, entries: Any) -> tuple[_Ru
 
 
 def fingerprint(tree: Any) -> np.ndarray:
-    """Each leaf's magnitude. Unlike a hash, it survives the rounding of another machine."""
-    sizes = []
+    """A number for each leaf. Floats are not hashed, so it survives another machine's rounding."""
+
+    def mark(values: np.ndarray) -> float:
+        if not jnp.issubdtype(values.dtype, jnp.floating):
+            return zlib.crc32(values.astype(np.int64))
+        wide = np.nan_to_num(values.astype(float), posinf=0, neginf=0)
+        # The random projection feels signs and order, and the norm keeps the sum clear of 0.
+        return 8 * np.linalg.norm(wide) + wide @ np.random.RandomState(0).uniform(-2, 2, len(wide))
+
+    return np.array([mark(values) for values in _thinned(tree)], float)
+
+
+def agree(marks: Any, others: Any) -> bool:
+    """Whether two fingerprints are the same but for rounding."""
+    return np.allclose(marks, others, rtol=1e-4, atol=0, equal_nan=True)
+
+
+def _thinned(tree: Any) -> Iterator[np.ndarray]:
+    """A million or two of each leaf's numbers, at most."""
     for leaf in jax.tree.leaves(tree):
         is_key = jnp.issubdtype(jax.typeof(leaf).dtype, jax.dtypes.prng_key)
         values = np.ravel(noise.seed(leaf) if is_key else leaf)
-        sizes.append(np.nansum(np.abs(values[:: len(values) // 2**20 | 1], dtype=float)))
-    return np.array(sizes)
+        yield values[:: len(values) // 2**20 | 1]
 
 
 def _overflowed(state: Any, start: Any) -> bool:

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from ujax.core import rounds, sampling, sharding, validation
+from ujax.core import limits, rounds, sampling, sharding, validation
 from ujax.core.batch import Batch
 from ujax.core.rows import Rows, is_large_file
 from ujax.core.schedules import as_pytree
@@ -55,7 +55,7 @@ class Table:
             self.rows = Rows(np.asarray(data.x), cast=data.x.dtype, missing=True)
         self.mesh, self.length = self.rows.mesh, len(self.rows)
         self.head = validation.part(data, np.linspace(0, self.length - 1, _HEAD_ROWS, dtype=int))
-        self._beside = Batch(None, *jax.device_get((data.y, data.weight)))
+        self.beside = Batch(None, *jax.device_get((data.y, data.weight)))
         self._on_disk, self._checked = is_large_file(self.rows.held), False
         self._placed: list[Batch] = []
 
@@ -80,13 +80,15 @@ class Table:
 
     def steps(self, key: Array, sampler: Any, batch_size: int, size: int) -> Iterator[Batch]:
         batch_size = min(batch_size, self.length)
+        cells = batch_size * self.rows.shape[1]
+        limits.check(f"A batch of {batch_size:,} rows", cells, self.rows.dtype, copies=2)
         count = min(max(size // batch_size, 1), _PIECE_STEPS)
         for indices, weight in self._draws(key, sampler, batch_size, count):
             x = self.rows.take(indices.ravel()).reshape(*indices.shape, -1)
             yield rounds.reweighted(self._with_rest(x, indices), weight)
 
     def _with_rest(self, x: np.ndarray, at: Any) -> Batch:
-        return jax.tree.map(lambda leaf: leaf[at], self._beside).replace(x=x)
+        return jax.tree.map(lambda leaf: leaf[at], self.beside).replace(x=x)
 
     def _draws(self, key: Array, sampler: Any, batch_size: int, count: int) -> Iterator[Any]:
         """The indices and weights of ``count`` steps at a time."""

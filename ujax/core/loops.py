@@ -7,10 +7,12 @@ that one device holds runs as a pure function, and any other `piecewise`.
 
 import os
 from collections.abc import Callable
+from dataclasses import is_dataclass
 from functools import partial
 from typing import Any
 
 import jax
+import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 from jax.typing import ArrayLike
@@ -74,7 +76,8 @@ def train(
         rows = len(data.x) if feed is None else feed.length
         batch_size = min(32 if is_auto else batch_size or rows, rows)
 
-    work = None
+    fields = vars(sampler).values() if is_dataclass(sampler) else ()
+    work, settings = None, [n for n in (batch_size, *fields) if isinstance(n, int | float | Array)]
     if feed is not None:
         work = piecewise.Epoch(update, feed, key, sampler, batch_size)
         sampler, batch_size = sampling.in_order, len(data.x)
@@ -94,6 +97,7 @@ def train(
         progress=progress,
         checkpoint=checkpoint,
         work=work,
+        settings=settings,
     )
 
 
@@ -171,9 +175,16 @@ def _source(
 
 
 def _dataset(state: Any, data: Any, mesh: Any = None) -> Batch:
-    """A state may set the ``dtype``, say that it ``takes_missing``, and ``check_rows``."""
+    """A state may set ``dtype`` and ``classes``, say it ``takes_missing``, and ``check_rows``."""
     missing, dtype = getattr(state, "takes_missing", False), getattr(state, "dtype", None)
     data = validation.dataset(data, missing=missing, dtype=dtype, mesh=mesh)
     if hasattr(state, "check_rows"):
         state.check_rows(validation.sample(data, missing=missing).x)
+    classes: Any = getattr(state, "classes", None)
+    is_known = isinstance(classes, int) and data.y is not None and not validation.is_traced(data)
+    if is_known and (highest := np.asarray(data.y).max()) >= classes:
+        raise ValueError(
+            f"y holds {highest}, but the state has classes 0 to {classes - 1}. "
+            "Give init a row of every class, or classes=."
+        )
     return data

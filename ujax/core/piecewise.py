@@ -23,10 +23,10 @@ Feed = feeds.Table | feeds.Batches
 
 
 class _Work:
-    def __init__(self, update: Update, feed: Feed, *settings: Any):
+    def __init__(self, update: Update, feed: Feed):
         self.update, self.feed, self.mesh = update, feed, feed.mesh
         # What a checkpoint must match, beside the first rows.
-        self.origin: tuple[float, ...] = tuple(float(n or 0) for n in (feed.length, *settings))
+        self.origin: Any = feed.length, getattr(feed, "beside", None)
         self.writes = sharding.hosts(feed.mesh)[0] == jax.process_index()
         self._agreed = len(sharding.hosts(feed.mesh)) == 1
         self._whole: Any = None
@@ -34,7 +34,7 @@ class _Work:
     def _check_agreement(self, state: Any, done: int) -> None:
         if not self._agreed:
             marks = sharding.each_host(driver.fingerprint((done, state)), self.mesh)
-            if not np.allclose(marks, marks[:1], rtol=1e-4, atol=0, equal_nan=True):
+            if not driver.agree(marks, marks[:1]):
                 raise ValueError(
                     "The hosts start from different states. Give init the same key and "
                     "ujax.shard(x, mesh), and keep a checkpoint where every host can read it."
@@ -68,10 +68,9 @@ class _Work:
         )
         parts = _one_ahead(_sum(as_pytree(statistics), placed, chunk, own) for chunk in chunks)
         # A host whose rows all have weight 0 has no chunks.
-        like = next(parts, None) or jax.tree.map(
-            lambda leaf: np.zeros(leaf.shape, leaf.dtype),
-            jax.eval_shape(statistics, state, self.feed.head),
-        )
+        if (like := next(parts, None)) is None:
+            shapes = jax.eval_shape(statistics, state, self.feed.head)
+            like = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
         total = jax.tree.map(lambda leaf: leaf.astype(np.result_type(leaf, np.int64)), like)
         for part in parts:
             total = jax.tree.map(np.add, total, part)
@@ -95,7 +94,7 @@ class Epoch(_Work):
     """An epoch of `train`. With no ``batch_size``, each batch of an iterable is a step."""
 
     def __init__(self, update: Update, feed: Feed, key: Array, sampler: Any, batch_size: Any):
-        super().__init__(update, feed, batch_size)
+        super().__init__(update, feed)
         self.key, self.sampler, self.batch_size = key, sampler, batch_size
 
     def __call__(self, state: Any, done: int) -> Partial:

@@ -18,7 +18,11 @@ _CHUNK_CELLS = 2**21
 
 
 def rowwise(
-    *, missing: bool = False, static: tuple[str, ...] = (), width: str = "features"
+    *,
+    missing: bool = False,
+    static: tuple[str, ...] = (),
+    width: str = "features",
+    most_rows: int = 2**16,
 ) -> Callable[[Function], Function]:
     """Make ``f(state, x, ...)``, whose result has one entry a row, into a public read-out.
 
@@ -30,6 +34,7 @@ def rowwise(
         missing: Allow NaN cells.
         static: Keyword arguments of ``f`` that change the program.
         width: The attribute of the state that gives the number of columns.
+        most_rows: The longest chunk. Fewer keep a network's hidden layers in the cache.
     """
 
     def decorate(function: Function) -> Function:
@@ -52,7 +57,7 @@ def rowwise(
 
             rows = rows if isinstance(rows, Rows) else Rows(rows)
             n = rows.own
-            most = min(max(_CHUNK_CELLS // features, 256), 2**16)
+            most = min(max(_CHUNK_CELLS // features, 256), most_rows)
             size = 2 ** (max(min(n, most), 8) - 1).bit_length()
 
             def launch(first: int) -> Any:

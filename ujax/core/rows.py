@@ -136,6 +136,14 @@ class Rows:
         unseen = np.flatnonzero(~np.isin(y, np.unique(y[chosen])))
         return np.union1d(chosen, unseen[_spread(len(unseen), size)])
 
+    def extremes(self) -> np.ndarray:
+        """Two rows: each column's least and greatest value over all the hosts. It takes a pass."""
+        ends, size = np.full((2, self.shape[1]), np.inf), self._sample_size
+        for first in range(0, self.own, size):
+            part = self.read(first, first + size)
+            ends = np.minimum(ends, [part.min(0), -part.max(0)])
+        return (sharding.each_host(ends, self.mesh).min(0) * [[1], [-1]]).astype(self.dtype)
+
     @property
     def _sample_size(self) -> int:
         return int(np.clip(SAMPLE_CELLS // self.held.shape[1], *SAMPLE_ROWS))

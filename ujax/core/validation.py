@@ -55,6 +55,7 @@ def dataset(
         data = data.x
     x = data if isinstance(data, Rows) else table(data)
     y = None if y is None else _numbers("y", y)
+    check_integers(y)
     weight = None if weight is None else _numbers("weight", weight)
     check_lengths(len(x), y, weight)
     if mesh is not None and is_traced(x, y, weight):
@@ -124,6 +125,20 @@ def check_columns(x: Any) -> None:
     if not isinstance(x, jax.core.Tracer) and np.isnan(np.asarray(x)[0]).any():
         for column in np.flatnonzero(np.isnan(np.fmax.reduce(np.asarray(x)))):
             raise ValueError(f"Column {column} of x has no values, only NaN. Leave it out.")
+
+
+def check_integers(y: Any) -> None:
+    """Refuse classes that int32 cannot hold, and a -1 that an unsigned type has wrapped around."""
+    if not isinstance(y, np.ndarray) or y.dtype.kind not in "iu" or not y.size:
+        return
+    top = y.max()
+    if y.dtype.kind == "u" and top == np.iinfo(y.dtype).max and not (y == top - 1).any():
+        raise ValueError(
+            f"y holds {top}, which is what -1 becomes in {y.dtype}. "
+            "Use y.astype(int) before you mark rows as unlabelled."
+        )
+    if top >= 2**31 or y.min() < -(2**31):
+        raise ValueError(f"y runs from {y.min()} to {top}. Number classes from 0, or use floats.")
 
 
 def table(x: Any, name: str = "x") -> Any:

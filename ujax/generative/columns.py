@@ -1,12 +1,13 @@
 """Choose each column's likelihood from the data."""
 
 import functools
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 
 from ujax.core import validation
+from ujax.core.rows import Rows
 from ujax.generative.likelihoods import Columns, broadcasting
 
 Name = Literal["auto", "bernoulli", "gaussian"]
@@ -14,6 +15,7 @@ Name = Literal["auto", "bernoulli", "gaussian"]
 # A table is read as intensities when its variance is above this share of what it would be after
 # binarising. That share is 1 for binary data, 0.8 for MNIST and 1/3 for uniform noise.
 _INTENSITY_SHARE = 0.4
+_SATURATED_SHARE, _FAINTEST_SHADE = 0.2, 0.09
 # Where asinh turns from linear to logarithmic, in mean absolute deviations. The first leaves a
 # column as it is.
 _KNEES = (1000.0, 2.0, 0.7, 0.25, 0.08, 0.025, 0.008)
@@ -21,7 +23,7 @@ _SAMPLE_ROWS = 2048
 
 
 @broadcasting()
-def choose(key: jax.Array, x: jax.Array, likelihood: Name) -> Columns:
+def choose(key: jax.Array, x: Any, likelihood: Name) -> Columns:
     """The likelihood of that name, scaled to ``x``.
 
     "auto" makes a table of intensities on one scale, such as pixels, all Bernoulli. In any other
@@ -30,6 +32,9 @@ def choose(key: jax.Array, x: jax.Array, likelihood: Name) -> Columns:
     """
     validation.choice("likelihood", likelihood, Name)
     with jax.ensure_compile_time_eval():
+        if isinstance(x, Rows):  # A Bernoulli range must cover the rows outside the sample too.
+            few = validation.sample(x).x
+            x = few if len(few) == len(x) else jnp.concatenate([few, x.extremes()])
         if likelihood == "gaussian":
             return _gaussian(x)
         if likelihood == "bernoulli":
@@ -53,7 +58,11 @@ def _are_intensities(x: jax.Array) -> jax.Array:
     flags = ~grey & (jnp.minimum((~lows).mean(0), (~highs).mean(0)) > 0.05)
     shared = ((grey & wide).sum() >= 0.75 * grey.sum()) & ~(flags & ~wide).any()
     contrast = p.var(0).sum(where=grey) > _INTENSITY_SHARE * (rate * (1 - rate)).sum(where=grey)
-    return (p.max() > 0) & (shared & contrast | ((x == x.min()) | (x == x.max())).all())
+    # Pixels saturate and have many shades. Far-apart clusters lack the one, and ratings the other.
+    saturated = ((p == 0) | (x == x.max())).mean(where=grey[None]) > _SATURATED_SHARE
+    shaded = p.min(where=p > 0, initial=1) < _FAINTEST_SHADE
+    are_pixels = shared & contrast & saturated & shaded
+    return (p.max() > 0) & (are_pixels | ((x == x.min()) | (x == x.max())).all())
 
 
 @jax.jit

@@ -62,15 +62,17 @@ def mismatch(likelihood: Likelihood, x: Array, y: Array, classes: int) -> Array:
     return jnp.clip((moved - 0.1) / 0.05, 0, 1)
 
 
-def requested(y: Any, classes: int, rows: int) -> Array:
+def requested(y: Any, classes: int, rows: int) -> Any:
     """The class of each row to generate, from one for all or one a row."""
     if np.shape(y) not in ((), (rows,)):
         raise ValueError(
             f"y has shape {np.shape(y)}. Pass one class, or one for each of {rows} rows."
         )
-    if not isinstance(y, jax.core.Tracer) and not np.isin(y, np.arange(classes)).all():
+    if isinstance(y, jax.core.Tracer):
+        return jnp.broadcast_to(y.astype(jnp.int32), rows)
+    if not np.isin(y, np.arange(classes)).all():
         raise ValueError(f"y must hold classes from 0 to {classes - 1}.")
-    return jnp.broadcast_to(jnp.asarray(y, jnp.int32), rows)
+    return np.broadcast_to(np.asarray(y, np.int32), rows)
 
 
 def cross_entropy(log_q: Array, y: Array, weight: Array) -> Array:

@@ -16,7 +16,7 @@ from flax import struct
 
 from ujax.core import gradient, limits, validation
 from ujax.core.readouts import Function, rowwise
-from ujax.networks import softplus
+from ujax.networks import CACHED_ROWS, softplus
 
 # In standard deviations of the column. With no floor, tied values would have infinite density.
 MIN_SCALE = 0.05
@@ -183,9 +183,9 @@ class Model(gradient.Learner):
         return n
 
 
-def readout(function: Function) -> Function:
+def readout(function: Function, width: str = "features") -> Function:
     """`rowwise`, for a function that calls NumPyro."""
-    return rowwise()(broadcasting()(function))
+    return rowwise(width=width, most_rows=CACHED_ROWS)(broadcasting()(function))
 
 
 def normal(outputs: jax.Array, min_scale: float = 1e-4) -> dist.Normal:

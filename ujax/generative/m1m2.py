@@ -51,6 +51,10 @@ class State(struct.PyTreeNode):
     def dtype(self) -> Any:
         return self.m1.dtype
 
+    @property
+    def classes(self) -> int:
+        return self.m2.classes
+
     def check_rows(self, x: Any) -> None:
         self.m1.check_rows(x)
 

@@ -75,6 +75,11 @@ class State(Model):
     def classes(self) -> int:
         return self.prior.shape[-1]
 
+    @property
+    def code_width(self) -> int:
+        """The length of z with the class beside it."""
+        return self.latent + 1
+
 
 class Info(NamedTuple):
     loss: Array
@@ -133,7 +138,7 @@ def init(
     if isinstance(likelihood, Latents):
         chosen: Likelihood = likelihood
     else:
-        chosen = columns.choose(columns_key, validation.sample(data.x).x, likelihood)
+        chosen = columns.choose(columns_key, data.x, likelihood)
     latent = min(20, chosen.size) if latent is None else validation.size("latent", latent)
     width = networks.default_width(*data.x.shape)
     layers = networks.widths(width if hidden is None else hidden)
@@ -325,14 +330,15 @@ def encode(state: State, x: Array) -> Array:
 
 def decode(state: State, z: Any, y: Any) -> Array:
     """The centre of p(x | y, z) in the data's units. ``y`` is one class, or one a row."""
-    z = validation.dataset(z, dtype=state.dtype).x
+    z = validation.table(z, "z")
     check_width(z.shape, state.latent)
-    return _decode(state, z, labels.requested(y, state.classes, len(z)))
+    y = labels.requested(y, state.classes, len(z))
+    return _decode(state, (jnp if validation.is_traced(z, y) else np).column_stack([z, y]))
 
 
-@jax.jit
-@broadcasting()
-def _decode(state: State, z: Array, y: Array) -> Array:
+@partial(readout, width="code_width")
+def _decode(state: State, code: Array) -> Array:
+    z, y = code[:, :-1], code[:, -1].astype(jnp.int32)
     return state.likelihood.restore(p_x(state, z, y).mean)
 
 

@@ -49,6 +49,10 @@ class State(Model):
     encoder: Network = struct.field(pytree_node=False)
     head: Network = struct.field(pytree_node=False)
 
+    @property
+    def classes(self) -> int | None:
+        return None if self.seen is None else self.seen.shape[-1]
+
 
 class Info(NamedTuple):
     loss: Array

@@ -53,6 +53,10 @@ class State(gradient.Learner):
     def features(self) -> int:
         return self.landmarks.shape[-1]
 
+    @property
+    def classes(self) -> int:
+        return self.bias.shape[-1]
+
 
 class Info(NamedTuple):
     loss: Array
@@ -138,7 +142,7 @@ def update(state: State, batch: Any) -> tuple[State, Info]:
     """One gradient step. `labels.Mixed` makes batches that hold enough labelled rows."""
     x, y, weight = unpack(batch, state.features, state.dtype)
     y = of_batch(y, weight)
-    t = 2 * jax.nn.one_hot(y, len(state.bias), dtype=state.dtype) - 1
+    t = 2 * jax.nn.one_hot(y, state.classes, dtype=state.dtype) - 1
     known, unknown = (divide(w, w.sum()) for w in (weight * (y >= 0), weight * (y < 0)))
     c_star = schedules.at(state.hyper.unlabelled, state.step)
 

@@ -8,6 +8,7 @@ z has ``latent`` dimensions. With β (``beta``) at 1 the loss is minus the ELBO.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -23,7 +24,6 @@ from ujax.core import gradient, sampling, schedules, validation
 from ujax.core.batch import unpack
 from ujax.core.driver import History
 from ujax.core.loops import loop_options, train
-from ujax.core.readouts import rowwise
 from ujax.core.schedules import Schedule
 from ujax.generative import columns
 from ujax.generative.likelihoods import Columns, Model, broadcasting, normal, readout
@@ -88,12 +88,11 @@ def init(
             otherwise to a mean or logit a column, then as many raw scales.
         optimizer: A function from a learning rate to an Optax optimiser. By default Adam.
     """
-    data = validation.dataset(x)
-    x = validation.sample(data.x).x
+    x = validation.dataset(x).x
     key, columns_key = jax.random.split(validation.key(key))
     chosen = columns.choose(columns_key, x, likelihood)
     latent = min(50, x.shape[1]) if latent is None else validation.size("latent", latent)
-    width = networks.default_width(*data.x.shape)
+    width = networks.default_width(*x.shape)
     hidden = networks.widths((width, width) if hidden is None else hidden)
     hyper = Hyper(
         schedules.cast("learning_rate", learning_rate, x.dtype),
@@ -179,8 +178,7 @@ def encode(state: State, x: Any, key: Array | None = None) -> Array:
     return mean if key is None else dist.Normal(mean, scale).sample(validation.key(key))
 
 
-@rowwise(width="latent")
-@broadcasting()
+@partial(readout, width="latent")
 def decode(state: State, z: Array) -> Array:
     """The mean of p(x | z) in the data's units, or for a warped column its median."""
     return state.likelihood.restore(p_x(state, z).mean)

@@ -21,7 +21,7 @@ from ujax.core.batch import Batch, batch_update, unpack
 from ujax.core.schedules import Schedule
 from ujax.hebbian.running import Mean
 from ujax.hebbian.sketch import Sketch, advance, nearest_basis, orthonormal
-from ujax.numerics.sums import divide, dot, moments
+from ujax.numerics.sums import divide, dot, moments, squared_lengths
 from ujax.numerics.tiles import sum_tiles, tile_size
 
 _SAMPLE_CELLS = 2**18  # How much of the data `init` looks at.
@@ -154,7 +154,7 @@ def _pull(rule: type[State], components: Array, sums: Statistics) -> Array:
 def _sums(components: Array, x: Array, weight: Array) -> Statistics:
     y = dot(x, components.T)
     weighted = y.T * weight[None]
-    squares = jnp.einsum("ij,ij->i", x, x, precision="highest")
+    squares = squared_lengths(x)
     sums = dot(weight, x), dot(weight, y), dot(weight, squares), dot(weighted, x), dot(weighted, y)
     return Statistics(weight.sum(), *sums)
 

@@ -35,6 +35,7 @@ from ujax.numerics.sums import divide, moments
 Objective = Literal["competitive", "cooperative"]
 
 _BARRED = -1e30  # The bid of an inactive expert. Infinity would spoil the gradients.
+_readout = rowwise(most_rows=networks.CACHED_ROWS)
 
 
 @struct.dataclass
@@ -212,13 +213,13 @@ def update(state: State, batch: Any) -> tuple[State, Info]:
     return gradient.step(state, loss)
 
 
-@rowwise()
+@_readout
 def gating(state: State, x: Any) -> Array:
     """The gate's pᵢ, rows × k."""
     return jnp.exp(forward(state, x)[0]).T
 
 
-@rowwise()
+@_readout
 def opinions(state: State, x: Any) -> Array:
     """Each expert's own answer, rows × k × ...: class probabilities, or targets."""
     return _answers(state, forward(state, x)[1]).swapaxes(0, 1)
@@ -231,14 +232,14 @@ def predict_proba(state: State, x: Any) -> Array:
     return _expected(state, x)
 
 
-@rowwise()
+@_readout
 def predict(state: State, x: Any) -> Array:
     """Each row's likeliest class, or its expected target."""
     expected = _expected(state, x)
     return expected.argmax(1) if state.targets is None else expected
 
 
-@rowwise()
+@_readout
 def _expected(state: State, x: Any) -> Array:
     log_gate, outputs = forward(state, x)
     mix = partial(jnp.einsum, "kn,kn...->n...", jnp.exp(log_gate), precision="highest")

@@ -10,6 +10,11 @@ def dot(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
 
 
+def squared_lengths(x: Array) -> Array:
+    """|x|² of each row. As a product it needs no array of the squares, as a sum would."""
+    return jnp.einsum("ij,ij->i", x, x, precision=lax.Precision.HIGHEST)
+
+
 def unit_sums(values: Array, unit: Array, k: int) -> Array:
     """The sum of ``values`` over the rows of each of ``k`` units. Other indices are left out."""
     # Or XLA would scatter straight onto whatever this is added to, and round each row at its scale.

@@ -10,6 +10,7 @@ from sklearn.utils import check_consistent_length
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import assert_all_finite, column_or_1d
 
+from ujax.core import validation
 from ujax.core.batch import check_lengths
 from ujax.sklearn.base import Online
 
@@ -65,6 +66,8 @@ class Classifier(ClassifierMixin, Online):
         if isinstance(y, list) and any(isinstance(label, str) for label in y):
             y = np.array(y, object)  # Or NumPy would turn a NaN among them into text.
         y = column_or_1d(np.asarray(y), warn=True)
+        if self._takes_unlabelled and y.dtype.kind == "u":
+            validation.check_integers(y)
         known = ~_unlabelled(y) if self._takes_unlabelled else np.ones(len(y), bool)
         labels = y[known]
         if y.dtype == object and not any(isinstance(label, str) for label in labels):

@@ -68,6 +68,8 @@ class _Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Online):
         return self._resume(self._init(data), data)
 
     def _resume(self, state: Any, data: Batch) -> Any:
+        if self.likelihood != "auto":  # "auto" clips, as in `_covered`.
+            state.check_rows(data.x)
         return self._pass(self._rule.update, self._steadied(state), data, self.batch_size)
 
 
