@@ -29,7 +29,7 @@ class Options(_common.Options):
     """How classes and labels are spread."""
     splits: int = 3
     """Label splits a setting. They share one M1."""
-    fashion_rows: int = 60_000
+    fashion_rows: int = 10_000
     """How many of Fashion-MNIST's training images to use."""
     validate: bool = False
     """Score on the last sixth of the training rows, for tuning."""

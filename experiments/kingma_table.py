@@ -73,7 +73,7 @@ def score_m1(m1: vae.State, data: Images, samples: int) -> dict[str, Any]:
 
 
 def recipe(method: Method, labels: int, rows: int, m1: vae.State) -> dict[str, Any]:
-    """The options of a row. The lengths are what one core does in two or three minutes."""
+    """The options of a row, chosen with `Options.validate` on label splits from seed 100 up."""
 
     def beta_from(start: float, epochs: int) -> Any:
         """β reaches the paper's 1 after ``epochs``."""
@@ -97,11 +97,14 @@ def recipe(method: Method, labels: int, rows: int, m1: vae.State) -> dict[str, A
         return {
             "objective": "paper",
             "summed": 2,
-            "epochs": 16,
+            "epochs": 80,
             "hidden": 200,
+            "latent": 50,
+            "learning_rate": 0.01,
             "labelled_share": 0.1,
-            "alpha": 20,
-            "beta": beta_from(4, 12),
+            "alpha": 100,
+            # A dear z makes the decoder lean on the class.
+            "beta": beta_from(4, 70),
         }
     return {"epochs": 15, "hidden": (200, 200)} if method == "m2-default" else {}
 

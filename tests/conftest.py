@@ -13,6 +13,7 @@ jax.config.update("jax_num_cpu_devices", 4)
 # Compiling is most of the suite's time. FULL_COMPILES=1 tests the machine code that users get.
 if not os.environ.get("FULL_COMPILES"):
     jax.config.update("jax_disable_most_optimizations", True)
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # Child processes must round alike.
     if jax.__version_info__ < (0, 11):
         os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 

@@ -50,7 +50,7 @@ def test_every_argument_of_scikit_learns_is_taken_with_its_default(models):
 
 def test_kmeans_calls_a_callable_start():
     def first_rows(x, k, random_state):
-        return x[3 : 3 + k]
+        return x[3 : 3 + k].copy()  # scikit-learn would write its centres into a view.
 
     ours, theirs = (m(3, init=first_rows, n_init=1).fit(X + 1e6) for m in (KMeans, cluster.KMeans))
     np.testing.assert_allclose(ours.cluster_centers_, theirs.cluster_centers_, rtol=0, atol=1e-4)

@@ -68,6 +68,16 @@ def test_moments_and_likelihood_equal_float64(rng, form, rows, holes):
             np.testing.assert_allclose(part, exact, atol=1e-4 * rows / K)
 
 
+def test_filled_cells_equal_float64_on_many_rows(rng):
+    """The shape is one that jaxlib 0.10.2 miscompiles, if it may fuse a product with its sum."""
+    means, x = np.float32(rng.normal(size=(7, 12))), np.float32(rng.normal(size=(8192, 12)))
+    g = prepare(jnp.full(7, 1 / 7), jnp.asarray(means), jnp.ones((7, 12)))
+    x[:, -1] = np.nan
+    shares = softmax(-((x[:, None, :-1] - means[:, :-1]) ** 2).sum(2) / 2, axis=1)
+    filled = jax.jit(passes.fill, static_argnums=0)(lambda joint: posterior(joint)[0], g, x)
+    np.testing.assert_allclose(filled[:, -1], shares @ means[:, -1], atol=1e-4)
+
+
 def test_only_narrow_components_far_from_each_other_leave_the_fast_path():
     means = jnp.array([[0.0, 0.0], [3.0, 0.0], [3.0, 3.0]])
 

@@ -12,7 +12,6 @@ import json
 import os
 import sys
 import types
-import uuid
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +22,7 @@ import safetensors
 import safetensors.numpy
 
 import ujax
+from ujax.core.files import replacing
 
 VERSION = 1
 
@@ -39,17 +39,8 @@ def save(path: str | os.PathLike[str], state: Any) -> None:
         "layout": layout,
         "sha256": _checksum(layout, tensors),
     }
-    path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-    try:
-        with partial.open("wb") as file:
-            file.write(safetensors.numpy.save(tensors, metadata))
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as file:
+        file.write(safetensors.numpy.save(tensors, metadata))
 
 
 def load(path: str | os.PathLike[str], like: Any = None) -> Any:

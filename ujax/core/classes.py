@@ -31,7 +31,7 @@ def checked(y: Any, rows: int) -> Any:
 
 def classified(x: Any, y: Any, classes: int | None, mesh: Any = None) -> tuple[Batch, int]:
     """Checked rows with their labels, and the number of classes."""
-    with jax.ensure_compile_time_eval():  # Labels that a jitted caller closes over stay known.
+    with jax.ensure_compile_time_eval():  # Rows that a jitted caller closes over stay known.
         data = validation.dataset(x, y, mesh=mesh)
         y = checked(data.y, len(data.x))
         data = Batch(data.x, jax.device_put(y), data.weight)

@@ -76,7 +76,8 @@ def dataset(
     else:
         rows = _on_device(data, x, dtype, missing, isinstance(weight, jax.core.Tracer))
     if y is not None:
-        y = to_device(y, dtype if jnp.issubdtype(y.dtype, jnp.floating) else jnp.int32)
+        with jax.ensure_compile_time_eval():  # Labels that a jitted caller closes over stay known.
+            y = to_device(y, dtype if jnp.issubdtype(y.dtype, jnp.floating) else jnp.int32)
     return Batch(rows, y, None if weight is None else to_device(weight, dtype))
 
 

@@ -1,7 +1,6 @@
 """Results for people: a CSV file in the input's order, and groups' profiles in its units."""
 
 import os
-import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from ujax.core.files import replacing
 from ujax.data.scaling import chunks
 from ujax.data.sheet import distinct
 from ujax.data.tables import Table
@@ -83,15 +83,8 @@ def write_csv(path: str | os.PathLike[str], columns: Mapping[str, Any]) -> None:
     # Excel needs the mark to read UTF-8, and some other programs trip on it.
     bom = any(column.str.contains(r"[^\x00-\x7f]").any() for column in text)
 
-    path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}")
-    try:
-        with partial.open("wb") as file:
-            frame.write_csv(file, include_bom=bom, quote_style="non_numeric")
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as file:
+        frame.write_csv(file, include_bom=bom, quote_style="non_numeric")
 
 
 def check_not_input(path: str | os.PathLike[str], *inputs: Path | None) -> None:

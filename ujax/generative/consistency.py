@@ -10,6 +10,7 @@ as it learns, so classes need not be balanced.
 
 from collections.abc import Callable
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -43,6 +44,7 @@ def perturb(
 
 def penalty(log_q: Array, perturbed_log_q: Array, share: Array, prior: Array) -> Array:
     """The formula above, as a mean over rows whose ``share`` adds up to 1."""
+    chex.assert_shape([log_q, perturbed_log_q], (len(share), len(prior)))
     target, q = lax.stop_gradient(log_q), jnp.exp(log_q)
     change = (jnp.exp(target) * (target - perturbed_log_q)).sum(-1)
     entropy = -(q * log_q).sum(-1)

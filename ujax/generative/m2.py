@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -238,6 +239,8 @@ def guide(state: State, x: Array, y: Array | None = None, log_q: Array | None = 
 @broadcasting()
 def bound(state: State, key: Array, values: Array, y: Array, log_q: Array, share: Array) -> Array:
     """L over the labelled rows and U over the rest, summed with weights ``share``."""
+    chex.assert_shape([y, share], (len(values),))
+    chex.assert_shape(log_q, (len(values), state.classes))
     class_key, z_key = jax.random.split(key)
     # L is U under a q(y | x) that is sure of the label.
     sure = labels.log(jax.nn.one_hot(y, state.classes, dtype=state.dtype))

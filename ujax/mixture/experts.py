@@ -120,8 +120,7 @@ def init(
         optimizer: A function from a learning rate to an Optax optimiser. By default Adam.
     """
     key, k = validation.key(key), validation.size("k", k)
-    with jax.ensure_compile_time_eval():  # Labels that a jitted caller closes over stay known.
-        data = validation.sample(x, y, weight)
+    data = validation.sample(x, y, weight)
     validation.choice("objective", objective, Objective)
     (data, outputs), dtype = labels.with_targets(data, classes), data.x.dtype
     hyper = Hyper(
@@ -275,8 +274,7 @@ def fit(
     ``balance`` falls from 3 to 0 over the first half, so that no expert is shut out early.
     The other options are those of `init` and `ujax.train`.
     """
-    with jax.ensure_compile_time_eval():
-        data = validation.dataset(x, y, weight, mesh=options.pop("mesh", None))
+    data = validation.dataset(x, y, weight, mesh=options.pop("mesh", None))
     loop = loop_options(options, train)
     epochs, steps = sampling.length(len(data.x), batch_size, epochs, 2000)
     rate = gradient.annealed(learning_rate, steps)

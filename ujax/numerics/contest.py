@@ -114,9 +114,8 @@ def contest(
 
 def _is_small(rows: int, k: int, features: int) -> bool:
     """Whether the plain formula, which is quick to compile, is about as quick to run."""
-    return rows * k * (features + 16) <= (
-        2**19 if features <= FEW_FEATURES or rows > 2048 else 2**21
-    )
+    most = 2**19 if features <= FEW_FEATURES or rows > 2048 else 2**21
+    return rows * k * (features + 16) <= most
 
 
 def _by_differences(x: Array, prototypes: Array, penalty: Array, missing: bool) -> list[Array]:

@@ -47,6 +47,6 @@ def normalize(x: Array) -> Array:
 def moments(x: Array, weight: Array) -> tuple[Array, Array]:
     """The weighted mean and variance of each column, taken about a row to avoid cancellation."""
     share = divide(weight, weight.sum())
-    origin = x[jnp.argmax(weight)]
+    origin = x[jnp.argmax(lax.optimization_barrier(weight))]  # Folding a constant takes seconds.
     mean = origin + jnp.sum(share[:, None] * (x - origin[None]), axis=0)
     return mean, jnp.sum(share[:, None] * (x - mean[None]) ** 2, axis=0)

@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from ujax.numerics.gaussian import density, expansion, missing
 from ujax.numerics.gaussian.density import Evaluated, Gaussians, Moments
-from ujax.numerics.tiles import map_tiles, sum_tiles
+from ujax.numerics.tiles import map_tiles, sum_tiles, written_out
 
 # Below this many rows × components × features, the expansion saves less than it costs to compile.
 _DIRECT_WORK = 2**19
@@ -78,7 +78,9 @@ def fill(assign: Callable[[Array], Array], g: Gaussians, x: Array) -> Array:
 
     def tile(rows: Array) -> Array:
         log_joint, residuals, *_ = missing.complete(g, rows)
-        expected = (assign(log_joint)[:, None] * (g.means[:, :, None] + residuals)).sum(0)
+        terms = assign(log_joint)[:, None] * (g.means[:, :, None] + residuals)
+        # jaxlib 0.10.2 gives wrong numbers if it fuses that product with its sum.
+        expected = written_out(terms).sum(0)
         return jnp.where(jnp.isnan(rows), expected.T, rows)
 
     return map_tiles(tile, x, _rows_with_holes(g))
