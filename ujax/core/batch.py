@@ -18,8 +18,7 @@ Update = Callable[[Any, Any], tuple[Any, Any]]
 _parts: WeakKeyDictionary[Any, tuple[Any, Update]] = WeakKeyDictionary()
 
 
-@struct.dataclass
-class Batch:
+class Batch(struct.PyTreeNode):
     """Rows ``x``, with an optional target ``y`` and ``weight`` for each.
 
     A row of weight 0 is padding: it changes nothing, whatever it holds. Classes are integers from

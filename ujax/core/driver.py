@@ -64,8 +64,8 @@ class Round(NamedTuple):
 
     state: Any
     info: Any
-    converged: Array
-    fault: Array  # The first step whose loss was not finite, counted from 1, or 0.
+    converged: Any
+    fault: Any  # The first step whose loss was not finite, counted from 1, or 0.
 
 
 class _Run(NamedTuple):
@@ -258,7 +258,7 @@ def fingerprint(tree: Any) -> np.ndarray:
 
     def mark(values: np.ndarray) -> float:
         if not jnp.issubdtype(values.dtype, jnp.floating):
-            return zlib.crc32(values.astype(np.int64))
+            return zlib.crc32(values.astype(np.int64).tobytes())
         wide = np.nan_to_num(values.astype(float), posinf=0, neginf=0)
         # The random projection feels signs and order, and the norm keeps the sum clear of 0.
         return 8 * np.linalg.norm(wide) + wide @ np.random.RandomState(0).uniform(-2, 2, len(wide))

@@ -73,7 +73,7 @@ def learn(update: Any, state: Any, batch: Batch, bare: bool) -> tuple[Any, tuple
     return state, (info, float(len(batch.x)) if batch.weight is None else batch.weight.sum())
 
 
-def summary(infos: Any, mass: Array) -> tuple[Any, Array]:
+def summary(infos: Any, mass: Any) -> tuple[Any, Array]:
     """The mean of some steps' infos, and the first with no finite loss, counted from 1, or 0."""
     share = divide(mass, mass.sum())
     info = jax.tree.map(lambda leaf: jnp.tensordot(share, leaf, 1, precision="highest"), infos)

@@ -3,7 +3,7 @@
 import itertools
 import math
 import numbers
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Sized
 from typing import Any
 
 import jax
@@ -119,11 +119,7 @@ def tidy(results: Any, /, **axes: Iterable[Any]) -> dict[str, list[Any]]:
 def _grid(axes: dict[str, Any]) -> dict[str, list[Any]]:
     if not axes:
         raise ValueError("There is no axis to sweep. Pass one by keyword, such as seed=range(8).")
-    count = math.prod(
-        len(values)
-        for values in axes.values()
-        if np.iterable(values) and hasattr(values, "__len__")
-    )
+    count = math.prod(len(v) for v in axes.values() if isinstance(v, Sized) and np.iterable(v))
     limits.check(f"A sweep of {count:,} members", count, object, copies=16 + len(axes))
     grid = {}
     for name, values in axes.items():

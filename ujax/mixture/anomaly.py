@@ -131,7 +131,7 @@ def _fit_on_sample(key: Array, data: Batch, **options: float) -> tuple[State, Hi
     scores = np.array(score(state, data.x))
     own = (first <= chosen) & (chosen < first + len(scores))
     scores[chosen[own] - first] = np.asarray(history.scores)[own]
-    return state, jax.device_put(History(scores, scores > np.asarray(state.threshold)))
+    return state, History(*jax.device_put((scores, scores > np.asarray(state.threshold))))
 
 
 def _terms(state: State, x: Any, holes: bool | None = None) -> tuple[Array, Array]:

@@ -69,12 +69,13 @@ class Adapter(BaseEstimator):
     @contextmanager
     def _undone_on_error(self) -> Iterator[None]:
         """Keep a failed fit from leaving the old state with the new shift, names or classes."""
-        before = dict(vars(self))
+        attributes: Any = vars(self)
+        before = dict(attributes)
         try:
             yield
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            attributes.clear()
+            attributes.update(before)
             raise
 
     def _training_data(self, X: Any, y: Any, sample_weight: Any, first: bool) -> Batch:

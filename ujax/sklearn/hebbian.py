@@ -1,7 +1,7 @@
 """Estimators that learn principal axes."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -71,10 +71,10 @@ class _Axes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Iterative):
 class Sanger(_Axes):
     """`ujax.sanger`: the first ``n_components`` principal components, by default all, in order."""
 
-    _rule = sanger
+    _rule: ClassVar = sanger
 
 
 class Oja(_Axes):
     """`ujax.oja`: the span of the first ``n_components`` principal components, in no set basis."""
 
-    _rule = oja
+    _rule: ClassVar = oja

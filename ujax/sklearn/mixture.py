@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
@@ -48,7 +48,7 @@ class GaussianMixture(DensityMixin, Iterative):
     warm_start: bool = False
     verbose_interval: int = 10
 
-    _rule = gmm
+    _rule: ClassVar = gmm
     _takes_missing = True
 
     @property
@@ -140,7 +140,7 @@ class GaussianMixture(DensityMixin, Iterative):
         rng, state = check_random_state(self.random_state), self.state_
         weights = np.asarray(state.weights, float)
         counts = rng.multinomial(validation.size("n_samples", n_samples), weights / weights.sum())
-        wide = covariance.widen(state.covariance, state.covariances, state.features)
+        wide: Any = covariance.widen(state.covariance, state.covariances, state.features)
         wide = np.broadcast_to(np.asarray(wide, float), (len(counts), *wide.shape[1:]))
         rows = []
         for count, mean, spread in zip(counts, self.means_, wide, strict=True):
@@ -216,7 +216,7 @@ class AnomalyDetector(OutlierMixin, Adapter):
     _: KW_ONLY
     ridge: float | None = None
 
-    _rule = anomaly
+    _rule: ClassVar = anomaly
     _takes_missing = True
 
     @property

@@ -22,8 +22,7 @@ def choose(x: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
         _FAR_RANGES * deviations.max(0), _FAR_DEVIATIONS * np.ma.median(deviations, axis=0)
     )
     # A column that looks constant may vary elsewhere, or in the next batch.
-    middle, reach = middle.filled(0), reach.filled(_FAR_RANGES)
-    return np.where(abs(middle) > reach, middle, shift)
+    return np.where(abs(middle.filled(0)) > reach.filled(_FAR_RANGES), middle.filled(0), shift)
 
 
 def subtract(x: np.ndarray, shift: np.ndarray) -> np.ndarray:
