@@ -64,6 +64,13 @@ def clustering(x: np.ndarray, y: np.ndarray) -> Iterator[Case]:
     index.add(x[:200])
     yield Case("kmeans.fit", lambda: kmeans.fit(KEY, x, CLUSTERS), "KMeans", theirs, inertias)
     yield Case(
+        "kmeans.fit",
+        lambda: kmeans.fit(KEY, x, CLUSTERS),
+        "KMeans, 10 starts",
+        lambda: cluster.KMeans(CLUSTERS, n_init=10, random_state=0).fit(x),
+        inertias,
+    )
+    yield Case(
         "kmeans.update",
         lambda: kmeans.update(state, x),
         "partial_fit",

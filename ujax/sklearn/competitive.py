@@ -91,7 +91,7 @@ class KMeans(_Clusterer):
     copy_x: bool = True
     algorithm: str = "lloyd"
 
-    _rule: ClassVar = kmeans
+    _rule: ClassVar[Any] = kmeans
     _renamed: ClassVar = {"max_iter": "max_steps"}
 
     @property
@@ -133,7 +133,7 @@ class CompetitiveLearning(_Clusterer, Online):
     vigilance: float | None = None
     batch_size: int = 32
 
-    _rule: ClassVar = wta
+    _rule: ClassVar[Any] = wta
     _renamed: ClassVar = {"n_clusters": "k", "init": "start"}
 
     def _fit(self, data: Batch) -> tuple[Any, Any]:
@@ -161,7 +161,7 @@ class SelfOrganizingMap(_Prototypes):
     epochs: int | None = None
     init: Any = "pca"
 
-    _rule: ClassVar = som
+    _rule: ClassVar[Any] = som
     _takes_missing = True
     _renamed: ClassVar = {"init": "start"}
 
@@ -200,7 +200,7 @@ class VectorQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Iterati
     _: KW_ONLY
     subspaces: int = 1
 
-    _rule: ClassVar = vq
+    _rule: ClassVar[Any] = vq
     _renamed: ClassVar = {"n_codes": "k"}
 
     @property
@@ -252,7 +252,7 @@ class LVQ(Classifier):
     epsilon: float = 0.1
     steepness: Any = 10.0
 
-    _rule: ClassVar = lvq
+    _rule: ClassVar[Any] = lvq
 
     @property
     def prototypes_(self) -> np.ndarray:

@@ -25,7 +25,7 @@ class _Experts(Online):
     batch_size: int = 128
     n_init: int = 3
 
-    _rule: ClassVar = experts
+    _rule: ClassVar[Any] = experts
     _renamed: ClassVar = {"n_experts": "k", "n_init": "restarts"}
 
     def gating(self, X: Any) -> np.ndarray:

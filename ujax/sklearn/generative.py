@@ -76,7 +76,7 @@ class _Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Online):
 class VAE(_Autoencoder):
     """`ujax.vae`, with ``n_components`` latents."""
 
-    _rule: ClassVar = vae
+    _rule: ClassVar[Any] = vae
 
     def inverse_transform(self, X: Any) -> np.ndarray:
         """The rows that these latents decode to."""
@@ -101,7 +101,7 @@ class M2Classifier(_Autoencoder, Classifier):
     objective: str = "consistency"
     alpha: Any = None
 
-    _rule: ClassVar = m2
+    _rule: ClassVar[Any] = m2
     _takes_unlabelled = True
 
     def predict(self, X: Any) -> np.ndarray:
@@ -141,7 +141,7 @@ class M2Classifier(_Autoencoder, Classifier):
 class M1M2Classifier(M2Classifier):
     """`ujax.m1m2`: `M2Classifier` on the latents of a `VAE`."""
 
-    _rule: ClassVar = m1m2
+    _rule: ClassVar[Any] = m1m2
 
     @property
     def _n_features_out(self) -> int:

@@ -71,10 +71,10 @@ class _Axes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Iterative):
 class Sanger(_Axes):
     """`ujax.sanger`: the first ``n_components`` principal components, by default all, in order."""
 
-    _rule: ClassVar = sanger
+    _rule: ClassVar[Any] = sanger
 
 
 class Oja(_Axes):
     """`ujax.oja`: the span of the first ``n_components`` principal components, in no set basis."""
 
-    _rule: ClassVar = oja
+    _rule: ClassVar[Any] = oja

@@ -48,7 +48,7 @@ class GaussianMixture(DensityMixin, Iterative):
     warm_start: bool = False
     verbose_interval: int = 10
 
-    _rule: ClassVar = gmm
+    _rule: ClassVar[Any] = gmm
     _takes_missing = True
 
     @property
@@ -216,7 +216,7 @@ class AnomalyDetector(OutlierMixin, Adapter):
     _: KW_ONLY
     ridge: float | None = None
 
-    _rule: ClassVar = anomaly
+    _rule: ClassVar[Any] = anomaly
     _takes_missing = True
 
     @property
