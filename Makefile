@@ -38,7 +38,7 @@ docs: $(VENV)/.has-docs
 
 reproduce: $(VENV)/.has-bench
 	set -e; for name in $(EXPERIMENTS); do $(CACHED) $(BIN)/python experiments/$$name.py; done
-	$(CACHED) $(BIN)/python experiments/few_labels.py --tables digits generated --splits 2
+	$(CACHED) $(BIN)/python experiments/few_labels.py --splits 2
 	$(CACHED) $(BIN)/python experiments/kingma_table.py
 	$(CACHED) $(BIN)/python experiments/kingma_styles.py
 	$(TIMED) $(BIN)/python benchmarks/clustering.py --parts clusters
