@@ -70,7 +70,7 @@ def main(options: Options) -> None:
         ax.set(xlabel="false alarm rate", ylabel="detection rate", title=name)
         ax.legend(loc="lower right", fontsize=8)
         numbers[name]["false alarms"] = np.mean(alarms)
-        print(name, numbers[name], flush=True)
+        print(name, ", ".join(f"{k} {v:.3f}" for k, v in numbers[name].items()), flush=True)
 
     numbers["mean"] = {m: np.mean([numbers[name][m] for name in sets]) for m in METHODS}
     for ax in axes.flat[len(sets) :]:
