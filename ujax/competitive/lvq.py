@@ -251,7 +251,7 @@ def fit(
     data = _dataset(x, y, options.pop("mesh", None))
     validation.choice("variant", variant, Variant)
     rows = len(data.x)
-    usual = int(np.clip(sampling.length(rows, batch_size, 20, 0)[1], 500, 3_000_000))
+    usual = sampling.bounded_steps(rows, batch_size, epochs=20, most=3_000_000)
     epochs, steps = sampling.length(rows, batch_size, epochs, usual)
     if learning_rate is None:
         learning_rate = schedules.decay(_RATES[variant], 0.0, steps)

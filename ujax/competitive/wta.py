@@ -241,7 +241,7 @@ def fit(
     """
     key, data = validation.key(key), validation.dataset(x, mesh=options.pop("mesh", None))
     rows = len(data.x)
-    usual = int(np.clip(sampling.length(rows, batch_size, 10, 0)[1], 500, 50_000))
+    usual = sampling.bounded_steps(rows, batch_size, epochs=10, most=50_000)
     epochs, steps = sampling.length(rows, batch_size, epochs, usual)
     if learning_rate is None:
         learning_rate = schedules.decay(0.1, 0.001, steps)

@@ -47,6 +47,11 @@ def length(
     return epochs, epochs * per_epoch
 
 
+def bounded_steps(rows: int, batch_size: int | None, epochs: int, most: int) -> int:
+    """A default for `length`: the steps of ``epochs``, but from 500 to ``most``."""
+    return int(np.clip(length(rows, batch_size, epochs, 0)[1], 500, most))
+
+
 def folds(key: Array, n: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Rows to train on and rows to test, such that each of ``n`` is tested once."""
     order = np.asarray(permutation(key, n))

@@ -21,7 +21,7 @@ from ujax.core.batch import Batch, unpack
 from ujax.core.classes import classified
 from ujax.core.driver import History
 from ujax.core.loops import loop_options, train
-from ujax.core.rows import Rows, like
+from ujax.core.rows import like
 from ujax.generative import m2, vae
 from ujax.generative.likelihoods import Latents, readout
 
@@ -137,7 +137,7 @@ def fit(
     """
     data, _ = classified(x, y, options.get("classes"), options.pop("mesh", None))
     first, second = jax.random.split(validation.key(key))
-    _rehearse(first, validation.sample(data) if isinstance(data.x, Rows) else data, m1, options)
+    _rehearse(first, validation.sample(data), m1, options)
     lower = _m1_options(data.x, m1, options)
     if not isinstance(m1, vae.State):
         lower.setdefault("checkpoint", checkpoint and f"{os.fspath(checkpoint)}.m1")
