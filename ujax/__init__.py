@@ -46,7 +46,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 
-# Everything loads on first use, because importing `flax.struct` also imports Flax's networks.
+# Everything loads on first use, so that k-means need not wait for Flax or NumPyro.
 _MODULES = {
     "wta": "ujax.competitive.wta",
     "kmeans": "ujax.competitive.kmeans",

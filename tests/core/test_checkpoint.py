@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 import safetensors
 import safetensors.numpy
-from flax import struct
 
 import ujax
 from contract import assert_close
 from ujax import wta
 from ujax.core import checkpoint
+from ujax.core.struct import Struct, static
 
 X = np.random.default_rng(0).normal(size=(64, 3)).astype(np.float32)
 
@@ -24,10 +24,9 @@ def path(tmp_path):
     return tmp_path / "state.safetensors"
 
 
-@struct.dataclass
-class Mine:
+class Mine(Struct):
     w: jax.Array
-    rule: object = struct.field(pytree_node=False)
+    rule: object = static()
 
 
 def rewrite(path, old="", new="", **changes):

@@ -14,7 +14,6 @@ from typing import Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -26,6 +25,7 @@ from ujax.core.driver import History
 from ujax.core.loops import converge, loop_options, train
 from ujax.core.readouts import rowwise, summed, total
 from ujax.core.rows import Rows
+from ujax.core.struct import Struct, static
 from ujax.numerics.contest import scratch
 from ujax.numerics.nearest import Nearest, nearest
 from ujax.numerics.sums import compensated_add, divide, normalize
@@ -37,8 +37,7 @@ Empty = Literal["split", "keep"]
 _STARTS = {"k-means++": seeding.plus_plus, "random": seeding.sample}
 
 
-@struct.dataclass
-class Hyper:
+class Hyper(Struct):
     memory: Array
     window: Array  # A batch lighter than this keeps enough memory to average over this weight.
     active: Array
@@ -52,9 +51,9 @@ class State(units.Codebook):
     residuals: tuple[Array, Array]  # What rounding has dropped from the prototypes and the counts.
     step: Array
     hyper: Hyper
-    metric: Metric = struct.field(pytree_node=False)
-    empty: Empty = struct.field(pytree_node=False)
-    code: units.Code = struct.field(pytree_node=False)
+    metric: Metric = static()
+    empty: Empty = static()
+    code: units.Code = static()
 
     @property
     def competing(self) -> Array:

@@ -10,11 +10,11 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
 from ujax.core import validation
+from ujax.core.struct import Struct, static
 from ujax.numerics.sums import dot
 
 Layout = Literal["rectangular", "hexagonal"]
@@ -23,14 +23,13 @@ Neighborhood = Literal["gaussian", "bubble"]
 _LONGEST_SEPARABLE_SIDE = 1024  # Smoothing along an axis holds a side × side matrix.
 
 
-@struct.dataclass
-class Lattice:
+class Lattice(Struct):
     """A sheet of ``rows`` × ``columns`` units; a chain has one row."""
 
-    rows: int = struct.field(pytree_node=False)
-    columns: int = struct.field(pytree_node=False)
-    hexagonal: bool = struct.field(pytree_node=False, default=False)
-    periodic: bool = struct.field(pytree_node=False, default=False)
+    rows: int = static()
+    columns: int = static()
+    hexagonal: bool = static(default=False)
+    periodic: bool = static(default=False)
 
     @property
     def units(self) -> int:

@@ -25,7 +25,6 @@ from typing import Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -37,6 +36,7 @@ from ujax.core.driver import History
 from ujax.core.loops import loop_options, train
 from ujax.core.readouts import rowwise, total
 from ujax.core.schedules import Schedule
+from ujax.core.struct import Struct, static
 from ujax.numerics import sequential
 from ujax.numerics.nearest import nearest
 from ujax.numerics.sums import divide, dot, unit_sums
@@ -47,8 +47,7 @@ Variant = Literal["lvq1", "olvq1", "lvq2", "lvq2.1", "lvq3", "glvq"]
 _RATES = {"lvq1": 0.03, "olvq1": 0.1, "lvq2": 0.03, "lvq2.1": 0.01, "lvq3": 0.03, "glvq": 0.1}
 
 
-@struct.dataclass
-class Hyper:
+class Hyper(Struct):
     learning_rate: Schedule
     window: Array
     epsilon: Array
@@ -62,7 +61,7 @@ class State(units.Codebook):
     credit: Array  # OLVQ1's 1 / ηᵢ - 1 / η.
     step: Array
     hyper: Hyper
-    variant: Variant = struct.field(pytree_node=False)
+    variant: Variant = static()
 
 
 class Info(NamedTuple):

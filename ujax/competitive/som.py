@@ -16,7 +16,6 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -41,6 +40,7 @@ from ujax.core.driver import History
 from ujax.core.loops import converge, loop_options, train
 from ujax.core.rows import Rows
 from ujax.core.schedules import Decay, Schedule
+from ujax.core.struct import Struct, static
 from ujax.numerics import sequential
 from ujax.numerics.sums import compensated_add, divide
 
@@ -51,8 +51,7 @@ _LEAST_SAMPLE, _MOST_PARTS = 512, 16
 _STARVED = 1e-15  # A share of the pull so small that its sums may have underflowed.
 
 
-@struct.dataclass
-class Hyper:
+class Hyper(Struct):
     learning_rate: Schedule | None
     sigma: Schedule
     memory: Array
@@ -67,8 +66,8 @@ class State(units.Codebook):
     step: Array
     hyper: Hyper
     lattice: Lattice
-    neighborhood: Neighborhood = struct.field(pytree_node=False)
-    code: units.Code = struct.field(pytree_node=False)
+    neighborhood: Neighborhood = static()
+    code: units.Code = static()
 
     takes_missing: ClassVar[bool] = True
 
@@ -286,12 +285,11 @@ def _update_by_complete_row(state: State, batch: Batch) -> tuple[State, Info]:
     return update_by_row(state, batch, missing=False)
 
 
-@struct.dataclass
-class _FullStep:
+class _FullStep(Struct):
     """`update` on data that is known beforehand, which a sample may stand for while σ shrinks."""
 
-    missing: bool = struct.field(pytree_node=False)
-    sampled: bool = struct.field(pytree_node=False)
+    missing: bool = static()
+    sampled: bool = static()
 
     def __call__(self, state: State, data: Batch) -> tuple[State, Info]:
         x, _, weight = unpack(data, state.features, state.dtype)

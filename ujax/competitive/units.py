@@ -4,10 +4,10 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jax import Array
 
 from ujax.core.batch import Batch, unpack
+from ujax.core.struct import Struct
 from ujax.numerics.contest import squared_distance
 from ujax.numerics.nearest import nearest
 from ujax.numerics.sums import divide, normalize, squared_lengths, unit_sums
@@ -15,7 +15,7 @@ from ujax.numerics.sums import divide, normalize, squared_lengths, unit_sums
 Code = Literal["one_hot", "soft", "prototype"]
 
 
-class Codebook(struct.PyTreeNode):
+class Codebook(Struct):
     """The base of a competitive rule's state: one prototype a unit, units x features."""
 
     prototypes: Array

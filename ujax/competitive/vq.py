@@ -14,7 +14,6 @@ from typing import Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax import Array
 
 from ujax.competitive import bitstream, kmeans, seeding, vq_training, wta
@@ -24,6 +23,7 @@ from ujax.core.batch import Batch, unpack
 from ujax.core.driver import History
 from ujax.core.loops import converge, loop_options, train
 from ujax.core.readouts import rowwise
+from ujax.core.struct import Struct, static
 from ujax.numerics.nearest import nearest
 from ujax.numerics.tiles import take
 
@@ -32,12 +32,12 @@ Rule = Literal["kmeans", "wta"]
 _RULES: dict[str, Any] = {"kmeans": kmeans, "wta": wta}
 
 
-class State(struct.PyTreeNode):
+class State(Struct):
     """A codebook for each subspace. ``prototypes`` shows them side by side."""
 
     codebooks: Any  # The rule's states, stacked along a leading axis of subspaces.
-    features: int = struct.field(pytree_node=False)
-    rule: Rule = struct.field(pytree_node=False)
+    features: int = static()
+    rule: Rule = static()
 
     @property
     def prototypes(self) -> Array:

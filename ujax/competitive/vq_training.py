@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax import Array, lax
 
 from ujax.competitive import kmeans, seeding
 from ujax.competitive.parts import sum_sample
 from ujax.core import sampling, validation
 from ujax.core.batch import Batch, unpack
+from ujax.core.struct import Struct
 from ujax.numerics import noise
 from ujax.numerics.nearest import nearest
 
@@ -102,8 +102,7 @@ def parts(rows: int, k: int) -> int:
     return min(max(rows // max(10 * k, 512), 1), 8)
 
 
-@struct.dataclass
-class Lloyd:
+class Lloyd(Struct):
     """A k-means step in each subspace, which gets as far in 5 passes as plain ones do in 25.
 
     All ``steps`` but the last read one part of the rows, whose noise shakes codes out of poor

@@ -18,7 +18,6 @@ from typing import Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -29,6 +28,7 @@ from ujax.core.driver import History
 from ujax.core.loops import loop_options, train
 from ujax.core.readouts import rowwise, summed
 from ujax.core.schedules import Schedule
+from ujax.core.struct import Struct, static
 from ujax.numerics.nearest import Nearest, nearest
 from ujax.numerics.sums import divide, dot, moments, normalize, unit_sums
 
@@ -38,8 +38,7 @@ _STARTS = {"sample": seeding.sample, "random": seeding.gaussian, "k-means++": se
 _RECENT_WINS = 100  # The conscience remembers about this many rows a unit.
 
 
-@struct.dataclass
-class Hyper:
+class Hyper(Struct):
     learning_rate: Schedule
     leak: Schedule
     conscience: Schedule
@@ -57,8 +56,8 @@ class State(units.Codebook):
     reserve: Array  # How many units are still held back.
     step: Array
     hyper: Hyper
-    metric: Metric = struct.field(pytree_node=False)
-    code: units.Code = struct.field(pytree_node=False)
+    metric: Metric = static()
+    code: units.Code = static()
 
     @property
     def competing(self) -> Array:

@@ -6,10 +6,10 @@ from weakref import WeakKeyDictionary
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jax import Array
 from jax.typing import DTypeLike
 
+from ujax.core.struct import Struct
 from ujax.numerics.sums import divide
 
 Update = Callable[[Any, Any], tuple[Any, Any]]
@@ -18,7 +18,7 @@ Update = Callable[[Any, Any], tuple[Any, Any]]
 _parts: WeakKeyDictionary[Any, tuple[Any, Update]] = WeakKeyDictionary()
 
 
-class Batch(struct.PyTreeNode):
+class Batch(Struct):
     """Rows ``x``, with an optional target ``y`` and ``weight`` for each.
 
     A row of weight 0 is padding: it changes nothing, whatever it holds. Classes are integers from

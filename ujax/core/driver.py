@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax import Array, lax
 
 from ujax.core import interrupts, limits, validation
 from ujax.core.checkpoint import load, save
 from ujax.core.schedules import as_pytree
+from ujax.core.struct import Struct
 from ujax.numerics import noise
 
 _CHUNK_ROUNDS = 64
@@ -33,8 +33,7 @@ class DivergedError(FloatingPointError, ValueError):
     """Training produced NaN or infinity."""
 
 
-@struct.dataclass
-class History:
+class History(Struct):
     """An entry a round. After an early stop the last entry repeats, so the shape is fixed.
 
     The fields of the rule's ``Info`` are also attributes: ``history.loss``.

@@ -10,21 +10,21 @@ from typing import Any
 
 import jax
 import optax
-from flax import struct
 
 from ujax.core import limits, schedules, validation
+from ujax.core.struct import Struct, static
 
 Optimizer = Callable[[Any], optax.GradientTransformation] | None
 
 
-class Learner(struct.PyTreeNode):
+class Learner(Struct):
     """The fields that `step` needs, for a rule's ``State`` to inherit."""
 
     params: Any
     opt_state: optax.OptState
     step: jax.Array
     hyper: Any  # It has a `learning_rate` and a `weight_decay`.
-    optimizer: Optimizer = struct.field(pytree_node=False)
+    optimizer: Optimizer = static()
 
     @property
     def dtype(self) -> Any:

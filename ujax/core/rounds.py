@@ -4,22 +4,21 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jax import Array, lax
 
 from ujax.core.batch import Batch
 from ujax.core.driver import Round, field
+from ujax.core.struct import Struct, static
 from ujax.numerics.sums import divide
 
 
-@struct.dataclass
-class Epoch:
+class Epoch(Struct):
     update: Any
     sampler: Any
     data: Batch
     key: Array
-    batch_size: int = struct.field(pytree_node=False)
-    bare: bool = struct.field(pytree_node=False)
+    batch_size: int = static()
+    bare: bool = static()
 
     def __call__(self, state: Any, last_info: Any, epoch: Array) -> Round:
         def step(state: Any, draw: tuple[Array, Array | None]) -> tuple[Any, Any]:
@@ -40,8 +39,7 @@ class Epoch:
         return Round(state, info, jnp.asarray(False), fault.astype(jnp.int32))
 
 
-@struct.dataclass
-class Step:
+class Step(Struct):
     update: Any
     data: Any
     tol: Array

@@ -8,24 +8,23 @@ from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from ujax.core import validation
+from ujax.core.struct import Struct, static
 
 Shape = Literal["exponential", "linear", "inverse", "cosine"]
 
 
-@struct.dataclass
-class Decay:
+class Decay(Struct):
     """From ``start`` at step 0 to ``end`` at ``steps``, and level after that."""
 
     start: Any
     end: Any
     steps: Any
     warmup: Any
-    shape: Shape = struct.field(pytree_node=False)
+    shape: Shape = static()
 
     def __call__(self, step: ArrayLike) -> Array:
         done = jnp.clip((step - self.warmup) / jnp.maximum(self.steps - self.warmup, 1), 0, 1)

@@ -16,18 +16,17 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax import Array
 
 from ujax.core import driver, validation
 from ujax.core.batch import Batch, Update
 from ujax.core.rows import like
+from ujax.core.struct import Struct
 
 Options = Sequence[Mapping[str, Any]]
 
 
-@struct.dataclass
-class State:
+class State(Struct):
     layers: tuple[Any, ...]  # Each rule's own state, from the input up.
     step: Array
 

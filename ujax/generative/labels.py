@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax import Array, lax
 
 from ujax.core import sampling, validation
 from ujax.core.batch import Batch
+from ujax.core.struct import Struct, static
 from ujax.generative.likelihoods import Likelihood, broadcasting
 from ujax.numerics.sums import divide
 
@@ -87,8 +87,7 @@ def log(probabilities: Array) -> Array:
     return jnp.where(possible, jnp.log(jnp.where(possible, probabilities, 1)), IMPOSSIBLE)
 
 
-@struct.dataclass
-class Mixed:
+class Mixed(Struct):
     """A sampler for `ujax.train` that gives each batch at least ``labelled`` labelled rows.
 
     An epoch sees each unlabelled row once, and cycles through the labelled ones to fill batches
@@ -97,7 +96,7 @@ class Mixed:
     each batch's weight.
     """
 
-    labelled: int = struct.field(pytree_node=False, default=50)
+    labelled: int = static(default=50)
     share: Any = None
 
     def __call__(self, key: Array, data: Batch, batch_size: int) -> tuple[Array, Array]:

@@ -12,10 +12,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from flax import struct
 
 from ujax.core import gradient, limits, validation
 from ujax.core.readouts import Function, rowwise
+from ujax.core.struct import Struct, static
 from ujax.networks import CACHED_ROWS, softplus
 
 # In standard deviations of the column. With no floor, tied values would have infinite density.
@@ -25,15 +25,14 @@ MIN_SCALE = 0.05
 broadcasting = functools.partial(jax.numpy_rank_promotion, "allow")
 
 
-@struct.dataclass
-class Columns:
+class Columns(Struct):
     """Independent columns, each Bernoulli or Gaussian.
 
     A Bernoulli column's value is (x - shift) / scale, the probability of a 1. Any other column's
     is standardised by ``mean`` and ``std``, after an asinh if ``kind`` is "mixed".
     """
 
-    kind: str = struct.field(pytree_node=False)  # "bernoulli", "gaussian" or "mixed"
+    kind: str = static()  # "bernoulli", "gaussian" or "mixed"
     binary: jax.Array
     shift: jax.Array
     scale: jax.Array
@@ -110,8 +109,7 @@ class Columns:
         return bernoulli if self.kind == "bernoulli" else gaussian
 
 
-@struct.dataclass
-class Latents:
+class Latents(Struct):
     """Gaussian latents of another model. A row holds a posterior's means, then its scales.
 
     Networks never see a latent that isn't ``live``, and it keeps its standard normal prior.

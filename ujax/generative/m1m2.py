@@ -13,7 +13,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax import Array
 
 from ujax.core import schedules, validation
@@ -22,6 +21,7 @@ from ujax.core.classes import classified
 from ujax.core.driver import History
 from ujax.core.loops import loop_options, train
 from ujax.core.rows import like
+from ujax.core.struct import Struct, static
 from ujax.generative import m2, vae
 from ujax.generative.likelihoods import Latents, readout
 
@@ -34,10 +34,10 @@ _SHARED = (
 )
 
 
-class State(struct.PyTreeNode):
+class State(Struct):
     m1: vae.State
     m2: m2.State
-    frozen: bool = struct.field(pytree_node=False)  # Whether `update` leaves M1 as it is.
+    frozen: bool = static()  # Whether `update` leaves M1 as it is.
 
     @property
     def step(self) -> Array:

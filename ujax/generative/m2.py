@@ -21,7 +21,6 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from flax import struct
 from jax import Array, lax
 from jax.typing import ArrayLike
 from numpyro import handlers
@@ -34,6 +33,7 @@ from ujax.core.classes import classified, of_batch
 from ujax.core.driver import History
 from ujax.core.loops import loop_options, train
 from ujax.core.schedules import Schedule
+from ujax.core.struct import Struct, static
 from ujax.generative import columns, consistency, labels
 from ujax.generative.likelihoods import (
     Latents,
@@ -50,8 +50,7 @@ from ujax.numerics.sums import divide
 Objective = Literal["consistency", "paper"]
 
 
-@struct.dataclass
-class Hyper:
+class Hyper(Struct):
     learning_rate: Schedule
     alpha: Schedule
     beta: Schedule
@@ -65,12 +64,12 @@ class State(Model):
     prior: Array  # p(y).
     likelihood: Likelihood
     key: Array
-    latent: int = struct.field(pytree_node=False)
-    objective: Objective = struct.field(pytree_node=False)
-    summed: int = struct.field(pytree_node=False)
-    classifier: Network = struct.field(pytree_node=False)
-    encoder: Network = struct.field(pytree_node=False)
-    decoder: Network = struct.field(pytree_node=False)
+    latent: int = static()
+    objective: Objective = static()
+    summed: int = static()
+    classifier: Network = static()
+    encoder: Network = static()
+    decoder: Network = static()
 
     @property
     def classes(self) -> int:

@@ -12,7 +12,6 @@ from typing import Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -24,6 +23,7 @@ from ujax.core.driver import History
 from ujax.core.loops import loop_options, train
 from ujax.core.rows import Rows
 from ujax.core.schedules import Schedule
+from ujax.core.struct import Struct, static
 from ujax.generative import labels, vae
 from ujax.generative.likelihoods import Columns, Model, broadcasting, normal, readout
 from ujax.networks import Network
@@ -32,8 +32,7 @@ from ujax.numerics.sums import divide
 Latents = Literal["samples", "means"]
 
 
-@struct.dataclass
-class Hyper:
+class Hyper(Struct):
     learning_rate: Schedule
     weight_decay: Array
 
@@ -45,9 +44,9 @@ class State(Model):
     seen: Array | None  # For classes: which have a labelled row.
     mean: Array | None  # For regression: what standardises the targets.
     std: Array | None
-    latents: Latents = struct.field(pytree_node=False)
-    encoder: Network = struct.field(pytree_node=False)
-    head: Network = struct.field(pytree_node=False)
+    latents: Latents = static()
+    encoder: Network = static()
+    head: Network = static()
 
     @property
     def classes(self) -> int | None:

@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -25,14 +24,14 @@ from ujax.core.driver import History
 from ujax.core.loops import loop_options, train
 from ujax.core.readouts import rowwise
 from ujax.core.schedules import Schedule
+from ujax.core.struct import Struct
 from ujax.generative import labels
 from ujax.numerics.sums import divide, dot
 
 _CENTRING_ROWS = 8192
 
 
-@struct.dataclass
-class Hyper:
+class Hyper(Struct):
     learning_rate: Schedule
     unlabelled: Schedule
     ridge: Array

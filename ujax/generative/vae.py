@@ -15,7 +15,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -25,6 +24,7 @@ from ujax.core.batch import unpack
 from ujax.core.driver import History
 from ujax.core.loops import loop_options, train
 from ujax.core.schedules import Schedule
+from ujax.core.struct import Struct, static
 from ujax.generative import columns
 from ujax.generative.likelihoods import Columns, Model, broadcasting, normal, readout
 from ujax.networks import Network
@@ -33,8 +33,7 @@ from ujax.numerics.sums import divide
 LIVE_SPREAD = 0.1
 
 
-@struct.dataclass
-class Hyper:
+class Hyper(Struct):
     learning_rate: Schedule
     beta: Schedule
     weight_decay: Array
@@ -45,9 +44,9 @@ class State(Model):
 
     likelihood: Columns
     key: Array
-    latent: int = struct.field(pytree_node=False)
-    encoder: Network = struct.field(pytree_node=False)
-    decoder: Network = struct.field(pytree_node=False)
+    latent: int = static()
+    encoder: Network = static()
+    decoder: Network = static()
 
 
 class Info(NamedTuple):

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
 from ujax.core import limits, schedules, validation
 from ujax.core.batch import Batch, batch_update, unpack
 from ujax.core.schedules import Schedule
+from ujax.core.struct import Struct, static
 from ujax.hebbian.running import Mean
 from ujax.hebbian.sketch import Sketch, advance, nearest_basis, orthonormal
 from ujax.numerics.sums import divide, dot, moments, squared_lengths
@@ -27,14 +27,14 @@ from ujax.numerics.tiles import sum_tiles, tile_size
 _SAMPLE_CELLS = 2**18  # How much of the data `init` looks at.
 
 
-class Hyper(struct.PyTreeNode):
+class Hyper(Struct):
     learning_rate: Schedule | None
     memory: Array
     active: Array
     spare: Array
 
 
-class State(struct.PyTreeNode):
+class State(Struct):
     """``components`` holds the wᵢ, k x features, which act on x less the ``mean``."""
 
     components: Array  # wᵢ, units x features. Those past `active` are zero.
@@ -46,8 +46,8 @@ class State(struct.PyTreeNode):
     sketch: Sketch | None  # When there is not.
     step: Array
     hyper: Hyper
-    center: bool = struct.field(pytree_node=False)
-    whiten: bool = struct.field(pytree_node=False)
+    center: bool = static()
+    whiten: bool = static()
 
     @staticmethod
     def limits(k: int) -> np.ndarray:

@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax import Array
 from jax.scipy.linalg import cho_factor, cho_solve
 from jax.typing import ArrayLike
@@ -26,19 +25,19 @@ from ujax.core.driver import History
 from ujax.core.loops import converge, loop_options, train
 from ujax.core.readouts import rowwise
 from ujax.core.schedules import Schedule
+from ujax.core.struct import Struct, static
 from ujax.hebbian.running import Mean
 from ujax.numerics.sums import divide, dot, moments
 from ujax.numerics.tiles import sum_tiles, tile_size
 
 
-@struct.dataclass
-class Hyper:
+class Hyper(Struct):
     learning_rate: Schedule | None
     ridge: Array
     memory: Array
 
 
-class State(struct.PyTreeNode):
+class State(Struct):
     """``weights`` holds the wᵢ, outputs x features, and ``bias`` the bᵢ."""
 
     weights: Array  # wᵢ, outputs x features
@@ -49,8 +48,8 @@ class State(struct.PyTreeNode):
     covariance: Array | None  # Likewise.
     step: Array
     hyper: Hyper
-    classes: int | None = struct.field(pytree_node=False)  # None for regression.
-    target_shape: tuple[int, ...] = struct.field(pytree_node=False)
+    classes: int | None = static()  # None for regression.
+    target_shape: tuple[int, ...] = static()
 
     @property
     def features(self) -> int:

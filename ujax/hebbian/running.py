@@ -3,13 +3,13 @@
 from typing import Self
 
 import jax.numpy as jnp
-from flax import struct
 from jax import Array
 
+from ujax.core.struct import Struct
 from ujax.numerics.sums import compensated_add, divide
 
 
-class Mean(struct.PyTreeNode):
+class Mean(Struct):
     """The mean of the rows remembered, and their weight. Neither stalls in float32."""
 
     value: Array

@@ -16,13 +16,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax import Array
 
 from ujax.core import limits, validation
 from ujax.core.batch import Batch
 from ujax.core.readouts import rowwise
 from ujax.core.rows import Rows
+from ujax.core.struct import Struct
 from ujax.mixture import ladder
 from ujax.mixture.holes import readout
 from ujax.numerics.sums import divide
@@ -40,7 +40,7 @@ class Columns(NamedTuple):
     extremity: Array  # The mean of log(1 + u²).
 
 
-class State(struct.PyTreeNode):
+class State(Struct):
     """The mixtures and scales behind `score`, and the ``threshold`` of `predict`."""
 
     mixtures: ladder.Ladder  # The pₘ, with a leading axis for the fold.

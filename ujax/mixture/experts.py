@@ -16,7 +16,6 @@ from typing import Any, Literal, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jax import Array
 from jax.scipy.special import entr
 from jax.scipy.stats import norm
@@ -29,6 +28,7 @@ from ujax.core.driver import History
 from ujax.core.loops import loop_options, train
 from ujax.core.readouts import rowwise
 from ujax.core.schedules import Schedule
+from ujax.core.struct import Struct, static
 from ujax.mixture import labels
 from ujax.numerics.sums import divide, moments
 
@@ -38,8 +38,7 @@ _BARRED = -1e30  # The bid of an inactive expert. Infinity would spoil the gradi
 _readout = rowwise(most_rows=networks.CACHED_ROWS)
 
 
-@struct.dataclass
-class Hyper:
+class Hyper(Struct):
     learning_rate: Schedule
     weight_decay: Array
     balance: Schedule
@@ -58,15 +57,14 @@ class Scaling(NamedTuple):
         return (values - self.mean[None]) / self.spread[None]
 
 
-@struct.dataclass
 class State(gradient.Learner):
     """``params`` holds k of each: Flax variables under "experts" and "gates", and raw "noise"."""
 
     inputs: Any  # A Scaling.
     targets: Any  # A Scaling, or None for classes.
-    objective: Objective = struct.field(pytree_node=False)
-    expert: nn.Module = struct.field(pytree_node=False)
-    gate: nn.Module = struct.field(pytree_node=False)
+    objective: Objective = static()
+    expert: nn.Module = static()
+    gate: nn.Module = static()
 
     @property
     def features(self) -> int:

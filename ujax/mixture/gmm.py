@@ -16,7 +16,6 @@ from typing import Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -27,6 +26,7 @@ from ujax.core.driver import History
 from ujax.core.loops import converge, loop_options, train
 from ujax.core.readouts import rowwise, total
 from ujax.core.schedules import Schedule
+from ujax.core.struct import Struct, static
 from ujax.mixture import averages, selection
 from ujax.mixture import covariance as shapes
 from ujax.mixture import start as starts
@@ -42,7 +42,7 @@ Stop = Literal["likelihood", "parameters"]
 _SMALL_CELLS = 2**15
 
 
-class Hyper(struct.PyTreeNode):
+class Hyper(Struct):
     memory: Schedule
     window: Array  # A batch lighter than this keeps enough memory to average over this weight.
     least_count: Array  # With memory, old parameters fill in until a component has this weight.
@@ -51,7 +51,7 @@ class Hyper(struct.PyTreeNode):
     active: Array
 
 
-class State(struct.PyTreeNode):
+class State(Struct):
     """``weights``, ``means`` and ``covariances`` hold the πᵢ, μᵢ and Σᵢ."""
 
     weights: Array  # πᵢ
@@ -62,8 +62,8 @@ class State(struct.PyTreeNode):
     loss: Array  # That of the last step.
     step: Array
     hyper: Hyper
-    covariance: Covariance = struct.field(pytree_node=False)
-    stop: Stop = struct.field(pytree_node=False)
+    covariance: Covariance = static()
+    stop: Stop = static()
 
     takes_missing = True
 
