@@ -1,10 +1,6 @@
 """What the experiment scripts share: flags, and where results go."""
 
-import contextlib
 import json
-import os
-import signal
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +10,7 @@ import jax
 import numpy as np
 
 from ujax import plot
+from ujax.cli import process
 from ujax.core.extras import needs
 
 with needs("experiments"):
@@ -49,36 +46,12 @@ def run(main: Callable[[Any], None], args: list[str] | None = None) -> None:
     Given ``args`` in its place, the process's own settings are left alone.
     """
     if args is None:
-        _keep_compiled_programs()
-        _end_on_ctrl_c()
+        process.take_over()
     options = tyro.cli(
         get_type_hints(main)["options"], description=main.__globals__["__doc__"], args=args
     )
-    try:
-        with plt.rc_context(plot.STYLE):
-            main(options)
-    except (ValueError, OSError, ModuleNotFoundError) as error:
-        raise SystemExit(f"error: {error}") from error
-
-
-def _keep_compiled_programs() -> None:
-    """Compiling is most of a small run, so keep the programs for the next one."""
-    if jax.config.jax_compilation_cache_dir is not None:
-        return
-    with contextlib.suppress(OSError, RuntimeError):  # With no home to write in, compile each time.
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ujax", "jax")
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-
-
-def _end_on_ctrl_c() -> None:
-    """Let the system end the process: Python's own handler would wait for XLA to return."""
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-    # Nothing is flushed at such an end. Users' names must print on any terminal, too.
-    sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
+    with process.plain_errors(), plt.rc_context(plot.STYLE):
+        main(options)
 
 
 def blobs(key: jax.Array, centres: Any, rows: Any, spread: Any = 1.0) -> tuple[Any, Any]:

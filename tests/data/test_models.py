@@ -9,9 +9,9 @@ import jax
 import numpy as np
 import pytest
 
-import analyse
 import ujax
 from _common import run
+from ujax.cli import main
 from ujax.data import TableModel, fit_table, read_table
 
 N, HOLE = 48, 5
@@ -69,9 +69,9 @@ def written(path):
     return {name: [row[name] for row in rows] for name in rows[0]}
 
 
-def test_k_means_leaves_a_row_with_a_hole_blank_and_a_mixture_uses_it(fitted):
-    assert fitted("cluster")[1]["cluster"].tolist() == np.where(WHOLE, GROUP, None).tolist()
-    assert fitted("mixture")[1]["cluster"].tolist() == GROUP.tolist()
+@pytest.mark.parametrize("method", ["cluster", "mixture"])
+def test_every_row_is_placed_even_one_with_a_hole(fitted, method):
+    assert fitted(method)[1]["cluster"].tolist() == GROUP.tolist()
 
 
 def test_fill_changes_only_the_hole(fitted):
@@ -87,12 +87,12 @@ def test_no_map_unit_mixes_the_groups(fitted):
 
 
 def test_the_first_component_follows_the_groups(fitted):
-    assert abs(np.corrcoef(fitted("reduce")[1]["component_1"][WHOLE], GROUP[WHOLE])[0, 1]) > 0.98
+    assert abs(np.corrcoef(fitted("reduce")[1]["component_1"], GROUP)[0, 1]) > 0.98
 
 
 @pytest.mark.parametrize("method", ["lvq", pytest.param("classify", marks=pytest.mark.exhaustive)])
 def test_predictions_are_in_the_users_labels(fitted, method):
-    assert fitted(method)[1]["predicted"].tolist() == np.where(WHOLE, NAMES[GROUP], None).tolist()
+    assert fitted(method)[1]["predicted"].tolist() == NAMES[GROUP].tolist()
 
 
 def test_a_quantity_is_predicted_in_its_own_units(fitted):
@@ -122,7 +122,7 @@ def test_an_anomaly_comes_with_its_strangest_column(fitted, tmp_path):
         ("ordered_axes", "reduce"),
         ("lvq_borders", "lvq"),
         ("experts_piecewise", "experts"),
-        pytest.param("analyse", "classify", marks=pytest.mark.exhaustive),
+        pytest.param(None, "classify", marks=pytest.mark.exhaustive),
     ],
 )
 def test_an_experiment_scores_next_months_file(fitted, folder, tmp_path, script, method):
@@ -134,9 +134,8 @@ def test_an_experiment_scores_next_months_file(fitted, folder, tmp_path, script,
         "--data": folder / "later.csv",
         "--out": tmp_path,
     }
-    run(
-        importlib.import_module(script).main, [str(part) for flag in flags.items() for part in flag]
-    )
+    args = [str(part) for flag in flags.items() for part in flag]
+    run(importlib.import_module(script).main, args) if script else main(args)
 
     found = written(tmp_path / f"later_{method}.csv")
     assert found["id"] == [f"{i:03}" for i in range(N)]
@@ -148,28 +147,27 @@ def test_an_experiment_scores_next_months_file(fitted, folder, tmp_path, script,
             np.testing.assert_allclose(numbers, values.astype(float).filled(np.nan), rtol=1e-6)
     # The names are not valid as maths, so the picture exists only if they were drawn as text.
     assert (tmp_path / f"later_{method}.png").stat().st_size > 5000
-    blank = json.loads((tmp_path / f"later_{method}.json").read_text())["rows_left_blank"]
-    assert blank == (method in ("cluster", "reduce", "lvq", "experts", "classify"))
+    assert json.loads((tmp_path / f"later_{method}.json").read_text())["rows_left_blank"] == 0
     if method == "cluster":
         times = written(tmp_path / "later_cluster_profiles.csv")["time"]
-        assert float(times[0]) == pytest.approx(X[GROUP == 0, 0].mean(), abs=0.01)
+        assert float(times[0]) == pytest.approx(np.median(X[GROUP == 0, 0]), abs=0.01)
 
 
 def test_an_experiment_trains_on_a_table_and_saves(folder, tmp_path, capsys):
     flags = ["--data", folder / "now.csv", "--label", "kind", "--exclude", "cost", "--per-class", 1]
     flags += ["--save", tmp_path / "model", "--out", tmp_path]
     run(importlib.import_module("lvq_borders").main, list(map(str, flags)))
-    assert "1 of 48 rows, at line 7" in capsys.readouterr().out
+    assert "100.0% are right" in capsys.readouterr().out
     predicted = written(tmp_path / "now_lvq.csv")["predicted"]
-    assert predicted[3:6] == ["'=cmd()", "$a_b_c$", ""]
+    assert predicted[3:6] == ["'=cmd()", "$a_b_c$", "'=cmd()"]
     assert TableModel.load(tmp_path / "model").label_names == tuple(NAMES)
 
 
 def test_a_file_of_unusable_rows_is_all_blank(fitted, folder, tmp_path):
     fitted("cluster")
-    (tmp_path / "new.csv").write_text("time,$x_y_z$\n1700000000000,\n")
+    (tmp_path / "new.csv").write_text("time,$x_y_z$\nNA,\n")
     flags = ["--load", folder / "cluster.model", "--data", tmp_path / "new.csv", "--out", tmp_path]
-    run(analyse.main, list(map(str, flags)))
+    main([*map(str, flags), "--separator", ","])
     assert written(tmp_path / "new_cluster.csv")["cluster"] == [""]
 
 
@@ -185,7 +183,8 @@ def test_columns_with_no_names_are_matched_only_when_that_is_certain(key, tmp_pa
     with pytest.raises(ValueError, match="4 columns with no header"):
         model.read(saved(np.c_[X, X]))
     with pytest.raises(ValueError, match="2 columns with no header"):  # One is an .npz's vector.
-        dataclasses.replace(model, columns=("0", "w")).read(saved(X))
+        other = dataclasses.replace(model.preparation, kinds={"0": "number", "w": "number"})
+        dataclasses.replace(model, preparation=other).read(saved(X))
 
 
 @pytest.mark.parametrize(
@@ -193,9 +192,9 @@ def test_columns_with_no_names_are_matched_only_when_that_is_certain(key, tmp_pa
     [
         ("--data now.csv --save now.csv", "would replace the input"),
         ("--data now.csv --save results/now_cluster.csv", "also where results go"),
-        ("--label kind", "--label needs --data"),
+        ("--label kind", "with --data FILE"),
         ("map --data now.csv --k 3", "--k is for training"),
-        ("lvq --data now.csv", "label="),
+        ("lvq --data now.csv", "with --label"),
         ("lvq --data now.csv --label cost", "is a quantity"),
         ("experts --data slip.csv --label y", "line 3 has 'oops'"),
         ("map --data now.csv --load cluster.model", "is a 'cluster' model"),
@@ -209,7 +208,7 @@ def test_mistakes_are_named_and_write_nothing(fitted, folder, monkeypatch, flags
     (folder / "other.csv").write_text("when,$x_y_z$\n1,5\n")
     (folder / "slip.csv").write_text("x,y\n1,0.5\n2,oops\n3,2.5\n4,7\n")
     with pytest.raises(SystemExit, match=message):
-        run(analyse.main, flags.split())
+        main(flags.split())
     assert not (folder / "results").exists()
 
 

@@ -28,7 +28,7 @@ def test_a_constant_column_becomes_zero_and_infinity_is_named():
 
 
 def test_a_large_mapped_array_gives_a_mapped_one(tmp_path, rng, monkeypatch):
-    monkeypatch.setattr("ujax.core.rows.LARGEST_LOADED", 10)
+    monkeypatch.setattr("ujax.data.scaling._LARGEST_LOADED", 10)
     np.save(tmp_path / "x.npy", x := rng.normal(size=(20, 2)))
     z, _ = standardize(np.load(tmp_path / "x.npy", mmap_mode="r"))
     assert isinstance(z, np.memmap)

@@ -1,3 +1,4 @@
+import datetime
 import gzip
 import sys
 
@@ -5,6 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import xlsxwriter
 
 from ujax.data import read_table
 
@@ -104,6 +106,9 @@ FAULTY = {
     "open quote": ('a,b\n1,x\n2,y\n3,z\n4,"w\n5,v\n', "line 5 has a quotation mark"),
     "thousands or fraction": ('a,b\n"1,200",5\n"3,450",6\n', "line 2 has '1,200'.*decimal="),
     "point among semicolons": ("a;b\n1.200;5\n950;6\n", "line 2 has '1.200'.*decimal="),
+    "point among tabs": ("a\tb\n1.200\t5\n950\t6\n1.350\t7\n", "line 2 has '1.200'.*decimal="),
+    "point among bars": ("a|b\n1.200|5\n950|6\n", "line 2 has '1.200'.*decimal="),
+    "point among spaces": ("a b\n1.200 5\n950 6\n", "line 2 has '1.200'.*decimal="),
     "both marks": ("a;b;c\n1,5;0.25;1.200\n2,5;0.75;3.400\n", "'1.200'.*decimal="),
     "header or row": ("0,1,2\n5,3,9\n7,7,2\n", "line 1 .*header=True"),
     "wavelengths": ("1.1,1.25,1.4,1.5,1.7,1.8,2.1\n" + "1.5,1,2,1,2,1,2\n" * 2, "header=True"),
@@ -113,7 +118,7 @@ FAULTY = {
     "category last": ("g,year,a\nx,2020,1\nx,2020,2\naverage,2020,9\n", "line 4 is headed"),
     "empty": ("", "empty"),
     "header alone": (HEADER, "no rows"),
-    "only text": ("a,b\nx,y\nz,w\n", "no column of numbers"),
+    "only names": ("a,b\nx,y\nz,w\n", "no column of numbers"),
     "UTF-16": (CLEAN.encode("utf-16"), "not utf-8 .*utf-16"),
     "Windows-1252": (CLEAN.encode("cp1252"), "not utf-8 .*cp1252"),
 }
@@ -152,6 +157,8 @@ def test_a_faulty_or_ambiguous_file_names_the_cause(read, fault):
         ("# a b\n1.5e+00 2e0\n3 5\n", {}, [[1.5, 2], [3, 5]]),
         ("site a b\nx 1,5 2,5\ny 3,25 4\nz 1,5 6,5\n", {}, [[1.5, 2.5], [3.25, 4], [1.5, 6.5]]),
         ('size,n\n5" disk,1\n3" disk,2\n', {}, [[1], [2]]),
+        ('size,n\n5" disk,1\n"3"" disk",2\n8 x 4",3\n', {}, [[1], [2], [3]]),
+        ("a\tb\n1.200\t0.125\n950\t6\n", {}, [[1.2, 0.125], [950, 6]]),
         ("road,n\n12 High St 4001 x,5\n14 Low St 4002 y,6\n", {}, [[5], [6]]),
         ("grade,n\naverage,1\ngood,5\naverage,3\n", {}, [[1], [5], [3]]),
         ("who,n\nAnn,1\nBo,5\nMax,3\n", {}, [[1], [5], [3]]),
@@ -221,8 +228,12 @@ def test_numeric_labels_sort_as_numbers_and_are_targets_too(read):
         ({"columns": ["name"]}, "line 2 has 'Ann'"),
         ({"columns": ["mass"], "label": "mass"}, "must not name the label"),
         ({"separator": "::"}, "one character"),
-        ({"name": "book.XLSX"}, "Save it as CSV"),
-        *(({"name": f"a.{suffix}"}, "damaged") for suffix in ("npy", "npz", "parquet", "gz")),
+        ({"name": "book.JSON"}, "Save it as CSV"),
+        ({"kinds": {"mass": "amount"}}, "kind of 'mass'"),
+        *(
+            ({"name": f"a.{suffix}"}, "damaged")
+            for suffix in ("npy", "npz", "parquet", "gz", "xlsx")
+        ),
     ],
 )
 def test_wrong_arguments_and_formats(read, options, message):
@@ -249,7 +260,6 @@ def test_random_frames_as_pandas_saves_them(read, seed):
 
 def test_rows_far_below_the_first_lines(read, monkeypatch):
     monkeypatch.setattr("ujax.data.numerals._CHUNK_CELLS", 1)
-    monkeypatch.setattr("ujax.data.delimited._CHUNK_CELLS", 1000)
     lines = ["a,b", *(f"{i},{i}.5" for i in range(5000))]
     for end in ("\n", "\n \n"):
         assert read(end.join(lines)).x.tolist() == [[i, i + 0.5] for i in range(5000)]
@@ -320,3 +330,83 @@ def test_a_missing_reader_names_its_extra(monkeypatch):
     monkeypatch.delitem(sys.modules, "ujax.data.tables")
     with pytest.raises(ImportError, match="'tables' extra"):
         from ujax.data import read_table  # noqa: F401
+
+
+@pytest.mark.parametrize(
+    ("names", "low", "high", "digits"),
+    [
+        ("2022", 500_000, 40_000_000, 0),
+        ("2022", 1000, 3000, 0),
+        ("2022", 2, 9, 1),
+        ("2010,2022", 1000, 3000, 0),
+        ("2022,2019,2020", 10, 90, 0),
+        ("65", 500_000, 40_000_000, 0),
+        ("5", 2, 9, 2),
+    ],
+)
+def test_a_header_of_a_word_and_numbers_is_never_taken_for_a_row(
+    read, rng, names, low, high, digits
+):
+    x = rng.uniform(low, high, (51, names.count(",") + 1))
+    rows = [",".join([f"State {i}", *(f"{v:.{digits}f}" for v in row)]) for i, row in enumerate(x)]
+    content = "\n".join([f"state,{names}", *rows])
+    with pytest.raises(ValueError, match="line 1 could be the header"):
+        read(content)
+    np.testing.assert_allclose(read(content, header=True).x, x, atol=0.5)
+    assert len(read("\n".join(rows), separator=",")) == 51
+
+
+@pytest.mark.parametrize("line", [1, 150])
+def test_a_huge_cell_is_read_and_is_never_quoted_whole(read, line):
+    def content(cell, column):
+        rows = [[f"{i}.5", "ok"] for i in range(200)]
+        rows[line][column] = cell
+        return "a,note\n" + "".join(",".join(row) + "\n" for row in rows)
+
+    huge = '"' + "word, " * 900_000 + '"'
+    table = read(content(huge, 1))
+    assert len(table) == 200 and len(str(table)) < 500
+    with pytest.raises(ValueError, match=f"line {line + 2} has 'word") as caught:
+        read(content(huge, 0))
+    assert len(str(caught.value)) < 500
+
+
+def test_a_workbook_keeps_its_digits_dates_and_lines(tmp_path):
+    rows = [[1.234567890123e-12, "007", True], [1 / 3, "008", False], [], [5e12 + 1, "009", True]]
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx", {"default_date_format": "dd/mm/yy"}) as book:
+        book.add_worksheet("Notes").write(0, 0, "See the next sheet")
+        sheet = book.add_worksheet("Data")
+        sheet.write(1, 1, "A title")
+        sheet.write_row(3, 1, ["v", "code", "ok", "day"])
+        for i, row in enumerate(rows):
+            sheet.write_row(4 + i, 1, row and [*row, datetime.date(1970, 1, 2 + i)])
+    table = read_table(tmp_path / "a.xlsx", sheet="Data")
+    assert table.x.tolist() == [[1.234567890123e-12, 1], [1 / 3, 0], [5e12 + 1, 1]]
+    assert (table.dates["day"] / 86400).tolist() == [1, 2, 4]
+    assert table.lines.tolist() == [5, 6, 8] and table.row_names.tolist() == ["007", "008", "009"]
+    with pytest.raises(ValueError, match="no sheet 'data', only 'Notes', 'Data'"):
+        read_table(tmp_path / "a.xlsx", sheet="data")
+
+
+def test_pandas_types_and_index():
+    frame = pd.DataFrame(
+        {
+            "n": pd.array([1, None, 3, 3], "Int64"),
+            "ok": pd.array([True, None, False, True], "boolean"),
+            7: np.array([1.234, 2.345, None, 4.567], object),
+            "grade": pd.Categorical([1, 2, 1, 2]),
+            "town": ["Ayr", "Ayr", "Ely", "Ely"],
+            "at": pd.to_datetime(["1970-01-01 01:00", None, "1970-01-02 01:00", None]),
+        },
+        index=pd.Index(["p", "q", "r", "s"], name="who"),
+    )
+    frame["at"] = frame["at"].dt.tz_localize("Etc/GMT-1")
+    table = read_table(frame)
+    np.testing.assert_array_equal(
+        table.x, [[1, 1, 1.234], [np.nan, np.nan, 2.345], [3, 0, np.nan], [3, 1, 4.567]]
+    )
+    np.testing.assert_array_equal(table.dates["at"], [0, np.nan, 86400, np.nan])
+    assert table.columns == ("n", "ok", "7") and list(table.categories) == ["grade", "town"]
+    assert table.row_names.tolist() == list("pqrs")
+    with pytest.raises(ValueError, match="a pandas or Polars DataFrame, not a dict"):
+        read_table({"a": [1]})

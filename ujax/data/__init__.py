@@ -11,9 +11,9 @@ from ujax.data.storage import folder
 if TYPE_CHECKING:
     from ujax.data.models import TableModel as TableModel
     from ujax.data.models import fit_table as fit_table
-    from ujax.data.reports import profiles as profiles
     from ujax.data.reports import write_csv as write_csv
     from ujax.data.reports import write_results as write_results
+    from ujax.data.summaries import profiles as profiles
     from ujax.data.tables import Table as Table
     from ujax.data.tables import read_table as read_table
 
@@ -25,7 +25,7 @@ _TABLES = {
     "read_table": "tables",
     "TableModel": "models",
     "fit_table": "models",
-    "profiles": "reports",
+    "profiles": "summaries",
     "write_csv": "reports",
     "write_results": "reports",
 }

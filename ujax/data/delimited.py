@@ -1,22 +1,24 @@
 """Read CSV, TSV and whitespace tables as columns of text."""
 
+import csv
 import gzip
 import io
 import itertools
+import re
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from ujax.data import layout
-from ujax.data.layout import Layout, Record
+from ujax.data.layout import HEAD, Layout, Record
 from ujax.data.numerals import is_number
-from ujax.data.sheet import Sheet, distinct, listed
+from ujax.data.sheet import Sheet, quoted
 
-_CHUNK_CELLS = 2**18
-_MOST_NOTES = 5
+# Unicode keeps these out of texts, for a program's own use.
+_END, _LOOSE_QUOTE = "\ufdd0", "\ufdd1"
+_QUOTED = rb'"(?:[^"]++|"")*+"'
 
 
 def read_delimited(
@@ -27,29 +29,11 @@ def read_delimited(
         raise ValueError(f'separator must be one character, such as ";", not {separator!r}.')
     data = _utf8(path, encoding)
     try:
-        found = layout.find(data, separator, header, skip)
-        frame, lines = _regular(data, found) or _irregular(data, found)
+        separator, found = _find_layout(data, separator, header, skip)
+        frame, lines = _rows(data, separator, found)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
-
-    notes = [
-        f"Skipped line {row.line}, which is not a row: {' '.join(row.filled)[:60]!r}."
-        for row in found.skipped[:_MOST_NOTES]
-    ]
-    if rest := found.skipped[_MOST_NOTES:]:
-        notes.append(f"Skipped {len(rest)} more such lines, up to line {rest[-1].line}.")
-    given = [*(found.names or []), *[""] * found.width][: found.width]
-    cells = {
-        j: column
-        for j, column in enumerate(frame.get_columns())
-        if given[j].strip() or not found.names or column.null_count() < len(column)
-    }
-    names = [given[j].strip() or (f"Unnamed: {j}" if found.names else str(j)) for j in cells]
-    if repeats := [new for new, old in zip(distinct(names), names, strict=True) if new != old]:
-        notes.append(f"The header repeats names, which became {listed(repeats)}.")
-    names = distinct(names)
-    columns = dict(zip(names, cells.values(), strict=True))
-    return Sheet(path, names, columns, None, found.names is not None, lines, found.separator, notes)
+    return found.sheet(path, frame, lines, separator)
 
 
 def _utf8(path: Path, encoding: str) -> bytes:
@@ -74,73 +58,126 @@ def _utf8(path: Path, encoding: str) -> bytes:
     return data if data[-1:] == b"\n" != data[-2:-1] else data.rstrip(b"\n") + b"\n"
 
 
-def _regular(data: bytes, found: Layout) -> tuple[pl.DataFrame, np.ndarray] | None:
-    """The rows and their lines, if each line is blank or one whole row.
+def _records(data: bytes, separator: str, skip: int, most: int = HEAD) -> list[Record]:
+    """A few records after the first ``skip`` lines, of any widths, but for the blank ones."""
 
-    Polars pads a short row without a word, so the separators are counted where it may have.
-    """
-    start = sum(map(len, itertools.islice(io.BytesIO(data), found.first - 1)))
-    separator, quoted = found.separator.encode(), data.find(b'"', start) >= 0
-    if quoted and separator != b" " and data.find(separator + b' "', start) >= 0:
-        return None
-    try:
-        frame = pl.read_csv(
-            data,
-            has_header=False,
-            separator=found.separator,
-            skip_lines=found.first - 1,
-            schema={str(j): pl.String for j in range(found.width)},
-        )
-    except pl.exceptions.PolarsError:
-        return None
-    if quoted and len(frame) != data.count(b"\n", start):
-        return None
-    lines, empties = found.first + np.arange(len(frame)), frame.null_count().row(0)
-    if separator == b" " and (any(empties) or data.find(b"\t", start) >= 0):
-        return None
-    if empties[-1]:
-        count = data.count(separator, start)
-        if quoted:
-            inside = pl.all().str.count_matches(found.separator, literal=True).sum()
-            count -= sum(frame.select(inside).row(0))
-        blank = 0 if min(empties) == 0 else data.count(b"\n\n", max(start - 1, 0))
-        if count != (found.width - 1) * (len(frame) - blank):
-            return None
-    # Nearly every row is cleared by a first cell that starts with no white space.
-    maybe = frame.to_series().lt("!").fill_null(True).arg_true()
-    if len(maybe):
-        is_blank = pl.all_horizontal(pl.all().str.strip_chars().fill_null("").eq(""))
-        keep = np.ones(len(frame), bool)
-        keep[maybe.filter(frame[maybe].select(is_blank).to_series()).to_numpy()] = False
-        frame, lines = frame.filter(keep), lines[keep]
-    return frame, lines
+    def text(line: bytes) -> str:
+        line = re.sub(rb"[ \t]+", b" ", line).strip() + b"\n" if separator == " " else line
+        # numpy.savetxt puts "# " before its header.
+        is_marked = separator == " " and not any(map(is_number, line.decode().split()))
+        return line.decode().removeprefix("# " if is_marked else "")
+
+    lines = map(text, itertools.islice(io.BytesIO(data), skip, None))
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    records, line, limit = list[Record](), skip + 1, csv.field_size_limit(2**31 - 1)
+    while len(records) < most and (cells := next(reader, None)) is not None:
+        records += [Record(line, cells)] if any(map(str.strip, cells)) else []
+        line = skip + reader.line_num + 1
+    csv.field_size_limit(limit)
+    return records
 
 
-def _irregular(data: bytes, found: Layout) -> tuple[pl.DataFrame, np.ndarray]:
-    """The same for any file, a record at a time, so that a faulty one is named."""
-    rows, frames, lines = _whole_rows(data, found), [], []
-    schema = {str(j): pl.String for j in range(found.width)}
-    while chunk := list(itertools.islice(rows, _CHUNK_CELLS // found.width + 1)):
-        frames.append(pl.DataFrame([row.cells for row in chunk], schema, orient="row"))
-        lines.append(np.array([row.line for row in chunk]))
-    if not frames:
-        raise ValueError("it has no rows.")
-    return pl.concat(frames).select(pl.all().replace("", None)), np.concatenate(lines)
+def _find_layout(
+    data: bytes, separator: str | None, header: bool | None, skip: int
+) -> tuple[str, Layout]:
+    top = [line.strip() for line in itertools.islice(io.BytesIO(data), skip, skip + HEAD)]
+    if top and (hint := top[0].decode().strip('"')).lower().startswith("sep="):  # Excel's.
+        separator, skip = separator or hint[4:5] or "\t", skip + 1
+    text = b"".join(top)
+    tried = [separator] if separator else [s for s in ",\t;| " if s.encode() in text]
+    heads = {s: _records(data, s, skip) for s in tried}
+    merits = {s: merit for s, head in heads.items() if (merit := _merit(head))}
+    # Spaces also part "Shop 7,25" into a word and a number, so they must give the evenest rows.
+    evenness = merits[" "][-1] if " " in merits else 0
+    if any(merit[0] and (s == "\t" or merit[-1] > evenness) for s, merit in merits.items()):
+        merits.pop(" ", None)
+    # With none, there is one column, whose cells may hold spaces and commas.
+    chosen = separator or max(merits, key=merits.__getitem__, default=";")
+    if not (head := heads.get(chosen) or _records(data, chosen, skip)):
+        raise ValueError("it is empty.")
 
-
-def _whole_rows(data: bytes, found: Layout) -> Iterator[Record]:
-    """Lines of text alone below the last row are footnotes, and join ``found.skipped``."""
-    odd: list[Record] = []
-    for row in layout.records(data, found.separator, found.first - 1, strict=True):
-        if len(row.cells) == found.width and not odd:
-            yield row
-            continue
-        odd.append(row)
-        is_text = found.separator == " " or len(row.cells) == 1
-        if len(row.cells) == found.width or not is_text or any(map(is_number, row.cells)):
+    found = layout.find(head, header, spaced=chosen == " ")
+    if separator is None and chosen == "," and found.width == 2 and found.names is None:
+        cells = [cell.lstrip("-") for row in layout.typical(head) for cell in row.cells]
+        if all(map(str.isdigit, cells)) and found.skipped and len(found.skipped[-1].cells) == 1:
             raise ValueError(
-                f"line {odd[0].line} has {len(odd[0].cells)} cells where the other rows have "
-                f"{found.width}: {found.separator.join(odd[0].cells)[:60]!r}. Give it a cell "
-                f"for each column, and quote any cell that holds {found.separator!r}."
+                f"line {found.first} could be one number with a decimal comma, or two numbers. "
+                'Pass separator=";" for one column, or separator="," for two.'
             )
-    found.skipped.extend(odd)
+    return chosen, found
+
+
+def _merit(head: list[Record]) -> tuple[bool, bool, int, int] | None:
+    """A separator should give numbers, a header as wide as the rows, digits, then even rows."""
+    rows = layout.typical(head) if head else []
+    if not rows or (width := len(rows[0].cells)) == 1:
+        return None
+    digits = sum(len(cell.strip()) for row in rows for cell in row.cells if is_number(cell))
+    above = itertools.takewhile(lambda row: not any(map(is_number, row.cells)), head)
+    even = sum(len(row.cells) == width for row in head)
+    return digits > 0, any(len(row.cells) == width for row in above), digits, even
+
+
+def _rows(data: bytes, separator: str, found: Layout) -> tuple[pl.DataFrame, np.ndarray]:
+    """The rows and their lines. Text alone below the last row joins ``found.skipped``."""
+    start = sum(map(len, itertools.islice(io.BytesIO(data), found.first - 1)))
+    body, ending = _plain(data[start:], separator.encode()), f"{separator}{_END}\n"
+    # Polars pads a short row without a word, so each line gets a last cell that shows its width.
+    frame = pl.read_csv(
+        body.replace(b"\n", ending.encode()),
+        has_header=False,
+        separator=separator,
+        schema={str(j): pl.String for j in range(found.width + 1)},
+        truncate_ragged_lines=True,
+        missing_columns="insert",
+        extra_columns="ignore",
+    )
+    lines = found.first + np.arange(len(frame))
+    if b'"' in body and len(frame) != body.count(b"\n"):
+        breaks = pl.sum_horizontal(pl.all().str.count_matches("\n", literal=True))
+        lines[1:] += frame.select(breaks.cum_sum()).to_series().to_numpy()[:-1]
+        frame = frame.select(pl.all().str.replace_all(ending, "\n", literal=True))
+    if _LOOSE_QUOTE.encode() in body:
+        is_open = pl.any_horizontal(pl.all().str.contains(f"^ *{_LOOSE_QUOTE}[^{_LOOSE_QUOTE}]*$"))
+        for row in frame.select(is_open).to_series().arg_true().head(1):
+            raise ValueError(
+                f"line {lines[row]} has a quotation mark that does not close at the end of its "
+                "cell. Quote the whole cell, and double the marks inside it."
+            )
+        frame = frame.select(pl.all().str.replace_all(_LOOSE_QUOTE, '"', literal=True))
+
+    whole = frame[:, -1].eq_missing(_END).to_numpy()
+    # Nearly every row is cleared by its width, and a first cell that starts with no white space.
+    maybe = np.flatnonzero(~whole | frame[:, 0].lt("!").fill_null(True).to_numpy())
+    is_blank = pl.all_horizontal(pl.all().str.strip_chars().fill_null("").is_in(["", _END]))
+    filled = np.ones(len(frame), bool)
+    filled[maybe] = ~frame[maybe].select(is_blank).to_series().to_numpy()
+    keep, odd = filled & whole, lines[filled & ~whole]
+    if len(odd):
+        notes = _records(data, separator, odd[0] - 1)
+        is_text = all(separator == " " or len(row.cells) == 1 for row in notes)
+        has_numbers = any(is_number(cell) for row in notes for cell in row.cells)
+        if has_numbers or not is_text or len(odd) > len(notes) or keep[lines > odd[0]].any():
+            raise ValueError(
+                f"line {odd[0]} has {len(notes[0].cells)} cells where the other rows have "
+                f"{found.width}: {quoted(separator.join(notes[0].cells))}. Give it a cell for "
+                f"each column, and quote any cell that holds {separator!r}."
+            )
+        found.skipped.extend(notes)
+    return (frame if keep.all() else frame.filter(keep))[:, :-1], lines[keep]
+
+
+def _plain(text: bytes, separator: bytes) -> bytes:
+    """The text as strict CSV: no spaces around quoted cells, and no quotes inside bare ones."""
+    text = text.replace(b"\t", b" ") if separator == b" " else text
+    edge = re.escape(separator) + rb"\n"
+    opens, closes = rb"(?<![^%s])" % edge, rb"(?=[%s])" % edge
+    if b'"' in text and not re.fullmatch(rb'(?:[^"]++|%s)*+' % (opens + _QUOTED + closes), text):
+        cell_or_quote = rb'%s *(%s) *%s|"' % (opens, _QUOTED, closes)
+        text = re.sub(cell_or_quote, lambda found: found[1] or _LOOSE_QUOTE.encode(), text)
+    if separator != b" ":
+        return text
+    parts = text.lstrip(b" ").split(b'"')
+    single = (re.sub(b"  +", b" ", part) for part in parts[::2])
+    parts[::2] = [part.replace(b" \n", b"\n").replace(b"\n ", b"\n") for part in single]
+    return b'"'.join(parts)

@@ -8,6 +8,8 @@ import numpy as np
 from jax import Array
 
 import ujax
+from ujax.data import search
+from ujax.data.preparation import Style
 
 Name = Literal[
     "cluster", "mixture", "fill", "map", "anomalies", "reduce", "classify", "lvq", "experts"
@@ -26,14 +28,15 @@ class Method(NamedTuple):
     results: Callable[[Any, np.ndarray], Results]
     takes_missing: bool = False
     labelled: bool = False
+    style: Style = "even"
 
 
-def _fit_kmeans(key: Array, z: Any, k: int | None = None, most: int = 10, **options: Any) -> Fitted:
-    if k is not None:
-        return Fitted(ujax.kmeans.fit(key, z, k, **options)[0], {"k": k})
-    chosen = ujax.kmeans.select_k(key, z, range(1, min(most, len(z)) + 1), **options)
-    curve = {"ks": chosen.ks.tolist(), "inertia": chosen.inertia.tolist()}
-    return Fitted(chosen.state, {"k": chosen.k, **curve})
+def _fit_kmeans(
+    key: Array, z: Any, k: int | None = None, most: int | None = None, **options: Any
+) -> Fitted:
+    if k is None:
+        return Fitted(*search.kmeans(key, z, most, options))
+    return Fitted(ujax.kmeans.fit(key, z, k, **options)[0], {"k": k})
 
 
 def _kmeans(state: Any, z: np.ndarray) -> Results:
@@ -41,14 +44,12 @@ def _kmeans(state: Any, z: np.ndarray) -> Results:
     return {"cluster": ujax.kmeans.predict(state, z), "distance": distance}
 
 
-def _fit_gmm(key: Array, z: Any, k: int | None = None, most: int = 10, **options: Any) -> Fitted:
-    if k is not None:
-        return Fitted(ujax.gmm.fit(key, z, k, **options)[0], {"k": k})
-    # BIC rewards a component that collapses on fewer rows than it has columns.
-    most = max(min(most, len(z) // (2 * z.shape[1] + 2)), 1)
-    chosen = ujax.gmm.select_k(key, z, range(1, most + 1), **options)
-    curve = {"ks": chosen.ks.tolist(), "BIC": chosen.scores[chosen.covariance].tolist()}
-    return Fitted(chosen.state, {"k": chosen.k, **curve})
+def _fit_gmm(
+    key: Array, z: Any, k: int | None = None, most: int | None = None, **options: Any
+) -> Fitted:
+    if k is None:
+        return Fitted(*search.mixture(key, z, most, options))
+    return Fitted(ujax.gmm.fit(key, z, k, **options)[0], {"k": k})
 
 
 def _gmm(state: Any, z: np.ndarray) -> Results:
@@ -99,8 +100,15 @@ def _sanger(state: Any, z: np.ndarray) -> Results:
     return {f"component_{i}": values for i, values in enumerate(code.T, 1)}
 
 
-def _fit_m1m2(key: Array, z: Any, y: Any, **options: Any) -> Fitted:
-    return Fitted(ujax.m1m2.fit(key, z, y, **options)[0], {})
+def _fit_m1m2(key: Array, z: Any, y: Any, compare: bool = True, **options: Any) -> Fitted:
+    from ujax.data import baseline  # SciPy's optimisers are slow to import.
+
+    def learn(shown: np.ndarray) -> np.ndarray:
+        afresh = {name: value for name, value in options.items() if name != "checkpoint"}
+        return np.asarray(ujax.m1m2.predict(ujax.m1m2.fit(key, z, shown, **afresh)[0], z))
+
+    state, _ = ujax.m1m2.fit(key, z, y, **options)
+    return Fitted(state, baseline.compare(z, y, learn) if compare else {})
 
 
 def _m1m2(state: Any, z: np.ndarray) -> Results:
@@ -131,9 +139,9 @@ METHODS: dict[str, Method] = {
     "mixture": Method(_fit_gmm, _gmm, takes_missing=True),
     "fill": Method(_fit_gmm, _fill, takes_missing=True),
     "map": Method(_fit_som, _som, takes_missing=True),
-    "anomalies": Method(_fit_anomaly, _anomaly, takes_missing=True),
+    "anomalies": Method(_fit_anomaly, _anomaly, takes_missing=True, style="scaled"),
     "reduce": Method(_fit_sanger, _sanger),
-    "classify": Method(_fit_m1m2, _m1m2, labelled=True),
+    "classify": Method(_fit_m1m2, _m1m2, labelled=True, style="safe"),
     "lvq": Method(_fit_lvq, _lvq, labelled=True),
-    "experts": Method(_fit_experts, _experts, labelled=True),
+    "experts": Method(_fit_experts, _experts, labelled=True, style="scaled"),
 }

@@ -1,13 +1,12 @@
 """Turn columns of text into numbers, however a spreadsheet has dressed them."""
 
 import re
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from ujax.data.sheet import Sheet
+from ujax.data.sheet import Conventions, Sheet
 
 MISSING = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "\\n", *"?.-–—", "--")
 
@@ -35,10 +34,19 @@ class Numbers(NamedTuple):
     values: np.ndarray  # NaN for an empty cell and for a word.
     words: np.ndarray  # The rows that hold neither a number nor a way to write "missing".
     ambiguous: np.ndarray  # The rows such as 1,234 whose decimal mark the file leaves open.
+    unit: str = ""  # The currency or per cent sign that they had.
+
+    def head(self, rows: int) -> "Numbers":
+        words, ambiguous = (found[found < rows] for found in (self.words, self.ambiguous))
+        return Numbers(self.values[:rows], words, ambiguous, self.unit)
+
+
+def is_whole(values: np.ndarray) -> bool:
+    return not np.any(values > np.floor(values))
 
 
 def is_number(cell: str) -> bool:
-    return _EITHER.fullmatch(cell) is not None
+    return len(cell) < 400 and _EITHER.fullmatch(cell) is not None
 
 
 def is_word(cell: str) -> bool:
@@ -52,18 +60,18 @@ def rough_value(cell: str) -> float:
         return np.nan
 
 
-def numbers(sheet: Sheet, decimal: str | None, missing: Sequence[str]) -> dict[str, Numbers]:
-    """The numbers in each column that seems to have some.
+def numbers(
+    sheet: Sheet, decimal: str | None, learned: Conventions
+) -> tuple[dict[str, Numbers], str | None]:
+    """The numbers in each column that seems to have some, and their decimal mark if it is known.
 
-    The decimal mark is the one that the file's unambiguous cells use.
+    That is ``decimal``, or the one that the unambiguous cells use, or else the one that a
+    model learned from a file of the same sort.
     """
-    own = [word.lower() for word in missing]
     found, text, shown = {}, {}, set[str]()
     for name, cells in sheet.cells.items():
         if cells.dtype == pl.String:
-            if own:
-                cells = cells.set(cells.str.strip_chars().str.to_lowercase().is_in(own), None)
-            sample = _sample(cells) - set(MISSING)
+            sample = sample_of(cells)
             # A column of names is spared a full reading.
             if any(map(is_number, sample)) or sample <= set(_FLAGS):
                 text[name] = cells
@@ -74,16 +82,20 @@ def numbers(sheet: Sheet, decimal: str | None, missing: Sequence[str]) -> dict[s
 
     mark = decimal or ("," if shown == {","} else ".")
     first, has_other = _reading(text, mark)
-    if decimal or not (has_other or (sheet.separator == ";" and not shown)):
-        return found | first
+    # With nothing to go by, 1.234 is a fraction only between commas.
+    trusts_points = sheet.separator == "," and learned.decimal != ","
+    if decimal or (not has_other and (shown or trusts_points)):
+        return found | first, mark if decimal or shown else None
     readings = {mark: first, _OTHER[mark]: _reading(text, _OTHER[mark])[0]}
     pairs = {name: (readings["."][name], readings[","][name]) for name in text}
     marks = set().union(*(_marks(*pair) for pair in pairs.values()))
     if len(marks) == 1:
-        return found | readings[marks.pop()]
-    # With nothing to go by, 1.234 is a fraction, except among semicolons.
-    trusts_points = not marks and sheet.separator != ";"
-    return found | {name: _either(*pair, trusts_points) for name, pair in pairs.items()}
+        mark = marks.pop()
+        return found | readings[mark], mark
+    if not marks and learned.decimal and learned.separator == sheet.separator:
+        return found | readings[learned.decimal], None
+    trusts_points &= not marks
+    return found | {name: _either(*pair, trusts_points) for name, pair in pairs.items()}, None
 
 
 def stored(cells: pl.Series) -> Numbers:
@@ -92,9 +104,11 @@ def stored(cells: pl.Series) -> Numbers:
     return Numbers(cells.to_numpy(), _NONE, _NONE)
 
 
-def _sample(cells: pl.Series) -> set[str]:
+def sample_of(cells: pl.Series) -> set[str]:
+    """A few of the filled cells, from all over the column, in lower case."""
     filled = cells.drop_nulls() if cells.has_nulls() else cells
-    return {filled[i].strip().lower() for i in range(0, len(filled), len(filled) // _SAMPLE + 1)}
+    few = filled.gather_every(len(filled) // _SAMPLE + 1).to_list()
+    return {cell.strip().lower() for cell in few} - set(MISSING)
 
 
 def _needs(cell: str, mark: str) -> bool:
@@ -106,15 +120,16 @@ def _needs(cell: str, mark: str) -> bool:
 def _reading(text: dict[str, pl.Series], mark: str) -> tuple[dict[str, Numbers], bool]:
     """The columns' numbers with that decimal mark, and whether any cell has the other mark."""
     found, has_other = {}, False
-    for (name, cells), values in zip(text.items(), _bare(pl.DataFrame(text), mark), strict=True):
-        rows, words = np.flatnonzero(np.isnan(values)), _NONE
+    frame = pl.DataFrame({str(j): cells for j, cells in enumerate(text.values())})
+    for (name, cells), values in zip(text.items(), _bare(frame, mark), strict=True):
+        rows, words, unit = np.flatnonzero(np.isnan(values)), _NONE, ""
         if len(rows) > cells.null_count() and not _are_spellings(rest := cells[rows]):
-            rest = _undressed(rest, len(rows) == len(values))
+            rest, unit = _undressed(rest, len(rows) == len(values))
             values[rows] = _read(rest, mark)
             is_empty = rest.str.to_lowercase().is_in(MISSING).fill_null(True).to_numpy()
             words = rows[np.isnan(values[rows]) & ~is_empty]
             has_other |= rest.str.contains(_OTHER[mark], literal=True).any()
-        found[name] = Numbers(values, words, _NONE)
+        found[name] = Numbers(values, words, _NONE, unit)
     return found, has_other
 
 
@@ -141,17 +156,17 @@ def _are_spellings(cells: pl.Series) -> bool:
     return is_one(cells[0]) and all(map(is_one, cells.unique().to_list()))
 
 
-def _undressed(cells: pl.Series, whole_column: bool) -> pl.Series:
+def _undressed(cells: pl.Series, whole_column: bool) -> tuple[pl.Series, str]:
     """The cells without padding, and without a currency or per cent sign that they share."""
     cells = cells.str.strip_chars()
     sample = "".join(cells.drop_nulls().head(64).to_list()).lower()
-    unit = next((sign for sign in _UNITS if sign in sample), None)
+    unit = next((sign for sign in _UNITS if sign in sample), "")
     # Beside bare numbers, 5% could be 5 or 0.05.
     if unit and (unit != "%" or whole_column):
         cells = cells.str.replace(rf"^(-?)[{unit}]\s*|\s*[{unit}]$", "${1}")
     if whole_column and any(flag in sample for flag in _FLAGS):
         cells = cells.str.to_lowercase().replace(_FLAGS)
-    return cells
+    return cells, unit
 
 
 def _read(cells: pl.Series, decimal: str) -> np.ndarray:
@@ -178,4 +193,5 @@ def _either(point: Numbers, comma: Numbers, trusts_points: bool) -> Numbers:
     if not trusts_points:
         doubt |= abs(point.values) < abs(comma.values)
     values = np.where(np.isnan(point.values), comma.values, point.values)
-    return Numbers(values, np.intersect1d(point.words, comma.words), np.flatnonzero(doubt))
+    words = np.intersect1d(point.words, comma.words)
+    return Numbers(values, words, np.flatnonzero(doubt), point.unit)

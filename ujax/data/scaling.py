@@ -1,5 +1,6 @@
 """Standardise in float64, so that a column such as a timestamp survives the cast to float32."""
 
+import mmap
 import tempfile
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -8,10 +9,9 @@ import jax
 import numpy as np
 
 from ujax.core import validation
-from ujax.core.batch import check_width
-from ujax.core.rows import is_large_file
 
 _CHUNK_CELLS = 2**18
+_LARGEST_LOADED = 2**26  # Cells of a copy of a memory-mapped array.
 
 
 class Scaling(NamedTuple):
@@ -26,7 +26,8 @@ class Scaling(NamedTuple):
         x = validation.table(x)
         count, mean, squares = np.zeros((3, x.shape[1]))
         origin = np.full(x.shape[1], np.nan)
-        for rows, chunk in chunks(x):
+        for rows in blocks(*x.shape):
+            chunk = np.asarray(x[rows], float)
             for row, column in np.argwhere(np.isinf(chunk))[:1]:
                 place = f"row {rows.start + row}, column {column}"
                 raise ValueError(f"x holds infinity at {place}. Make it a number, or NaN.")
@@ -47,17 +48,11 @@ class Scaling(NamedTuple):
         The result for a large memory-mapped array is mapped too, from a temporary file.
         """
         x = validation.table(x)
-        check_width(x.shape, len(self.center))
-        shape = len(x) if keep is None else int(keep.sum()), x.shape[1]
-        dtype = jax.dtypes.canonicalize_dtype(float)
-        if shape[0] and is_large_file(x):
-            with tempfile.TemporaryFile() as file:
-                z: np.ndarray = np.memmap(file, dtype, "w+", shape=shape)
-        else:
-            z = np.empty(shape, dtype)
-        done = 0
-        for rows, chunk in chunks(x):
-            chunk = chunk if keep is None else chunk[keep[rows]]
+        if x.shape[1] != len(self.center):
+            raise ValueError(f"x has {x.shape[1]} columns, and this scaling {len(self.center)}.")
+        z, done = rows_like(x, (len(x) if keep is None else int(keep.sum()), x.shape[1])), 0
+        for rows in blocks(*x.shape):
+            chunk = np.asarray(x[rows] if keep is None else x[rows][keep[rows]], float)
             z[done : done + len(chunk)] = (chunk - self.center) / self.scale
             done += len(chunk)
         return z
@@ -73,8 +68,25 @@ def standardize(x: Any) -> tuple[np.ndarray, Scaling]:
     return scaling.apply(x), scaling
 
 
-def chunks(x: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-    """The rows in float64, a bounded number at a time."""
-    size = _CHUNK_CELLS // x.shape[1] + 1
-    for first in range(0, len(x), size):
-        yield slice(first, first + size), np.asarray(x[first : first + size], float)
+def blocks(rows: int, width: int) -> Iterator[slice]:
+    """The rows, a bounded number of cells at a time."""
+    size = _CHUNK_CELLS // width + 1
+    return (slice(first, first + size) for first in range(0, rows, size))
+
+
+def sample(rows: int, width: int, most: int = 2**16) -> np.ndarray | slice:
+    """Enough rows to measure columns by, in order and always the same."""
+    if rows <= (most := min(most, max(2**23 // width, 4096))):
+        return slice(None)
+    return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+
+
+def rows_like(x: Any, shape: tuple[int, int]) -> np.ndarray:
+    """Room for rows in JAX's float type: in a temporary file, if ``x`` is mapped and is large."""
+    dtype = jax.dtypes.canonicalize_dtype(float)
+    while isinstance(x, np.ndarray):
+        x = x.base
+    if not isinstance(x, mmap.mmap) or shape[0] * shape[1] <= _LARGEST_LOADED:
+        return np.empty(shape, dtype)
+    with tempfile.TemporaryFile() as file:
+        return np.memmap(file, dtype, "w+", shape=shape)

@@ -19,9 +19,10 @@ _STATISTIC = re.compile(r"\s*(min|max|median|sd|std|stdev|std\.? dev\.?|count|n)
 _MOST = 6
 
 
-def rows_above_totals(sheet: Sheet, numbers: dict[str, Numbers], rows: int) -> int:
+def rows_above_totals(sheet: Sheet, numbers: dict[str, Numbers]) -> int:
     """How many rows are data. A row of totals has such a heading, or sums every column."""
-    tail = {name: c.tail(_MOST).to_list() for name, c in sheet.cells.items()}
+    rows, text = sheet.rows, {name: c for name, c in sheet.cells.items() if c.dtype == pl.String}
+    tail = {name: cells.tail(_MOST).to_list() for name, cells in text.items()}
     headed = {}
     for back in range(1, min(_MOST, rows - 2) + 1):
         for name, cells in tail.items():

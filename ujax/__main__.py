@@ -1,0 +1,3 @@
+from ujax.cli import main
+
+main()
