@@ -133,7 +133,7 @@ def _scatter(ax: Axes, points: np.ndarray, names: Any, groups: Any, title: str |
     marks = []
     for i, kind in enumerate(kinds):
         turn, hue = divmod(i, len(plot.COLORS))
-        look = style | {"color": plot.COLORS[hue], "marker": "o^sD"[turn]}
+        look: dict[str, Any] = style | {"color": plot.COLORS[hue], "marker": "o^sD"[turn]}
         marks.append(ax.scatter(*points[groups == kind].T, **look))
     if marks:
         place = {"bbox_to_anchor": (1, 1), "ncols": -(-len(marks) // _GROUPS), "handletextpad": 0}
