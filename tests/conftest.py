@@ -51,9 +51,10 @@ def mesh():
 @pytest.fixture
 def streamed(tmp_path, monkeypatch):
     """`streamed(x)` is x in a file, which counts as large: it is read 256 rows at a time."""
-    monkeypatch.setattr("ujax.core.rows.LARGEST_LOADED", 0)
-    monkeypatch.setattr("ujax.core.rows.SAMPLE_ROWS", (300, 300))
-    monkeypatch.setattr("ujax.core.feeds.PIECE_CELLS", 1)
+    monkeypatch.setattr("ujax.core.source.LARGEST_LOADED", 0)
+    monkeypatch.setattr("ujax.core.source.SAMPLE_ROWS", (300, 300))
+    monkeypatch.setattr("ujax.core.pieces.PIECE_CELLS", 1)
+    monkeypatch.setattr("ujax.core.passes.BLOCK_CELLS", 1)
 
     def mapped(x):
         path = tmp_path / f"{len(list(tmp_path.iterdir()))}.npy"

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import ujax
-from ujax.core.batch import batch_parts
+from ujax.core.batch import summed
 
 STEPS, ROWS, FEATURES = 3, 16, 5
 
@@ -111,7 +111,7 @@ def contract(rule, *, sweep, labelled=False, noisy=False, data=None, tol=1e-4, *
             each = [jax.tree.map(lambda a, i=step: a[i], odd) for step in range(STEPS)]
             split, _ = ujax.train(rule.update, state, each, mesh=mesh)
             assert_close(split, loop(state, odd)[0], tol)
-            if batch_parts(rule.update):
+            if summed(rule.update):
                 split, _ = ujax.converge(rule.update, state, each[0], max_steps=1, mesh=mesh)
                 assert_close(split, rule.update(state, each[0])[0], tol)
 

@@ -20,11 +20,12 @@ if TYPE_CHECKING:
     from ujax.core.batch import unpack as unpack
     from ujax.core.checkpoint import load as load
     from ujax.core.checkpoint import save as save
-    from ujax.core.driver import DivergedError as DivergedError
-    from ujax.core.driver import History as History
+    from ujax.core.history import DivergedError as DivergedError
+    from ujax.core.history import History as History
     from ujax.core.loops import converge as converge
     from ujax.core.loops import shard as shard
     from ujax.core.loops import train as train
+    from ujax.core.resuming import salvage as salvage
     from ujax.core.schedules import cosine as cosine
     from ujax.core.schedules import decay as decay
     from ujax.core.stack import stack as stack
@@ -65,6 +66,7 @@ _MODULES = {
     "m1m2": "ujax.generative.m1m2",
     "probe": "ujax.generative.probe",
     "tsvm": "ujax.generative.tsvm",
+    "core": "ujax.core",
     "schedules": "ujax.core.schedules",
     "metrics": "ujax.metrics",
     "networks": "ujax.networks",
@@ -74,14 +76,15 @@ _MODULES = {
 }
 _NAMES = {
     "Batch": "ujax.core.batch",
-    "DivergedError": "ujax.core.driver",
-    "History": "ujax.core.driver",
+    "DivergedError": "ujax.core.history",
+    "History": "ujax.core.history",
     "batch_update": "ujax.core.batch",
     "converge": "ujax.core.loops",
     "cosine": "ujax.core.schedules",
     "decay": "ujax.core.schedules",
     "load": "ujax.core.checkpoint",
     "nearest": "ujax.numerics.nearest",
+    "salvage": "ujax.core.resuming",
     "save": "ujax.core.checkpoint",
     "shard": "ujax.core.loops",
     "stack": "ujax.core.stack",

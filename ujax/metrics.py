@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy import sparse
 
 from ujax.core import validation
 from ujax.core.batch import Batch, unpack
@@ -28,7 +27,7 @@ def silhouette(x: Any, labels: Any, *, weight: Any = None, k: int | None = None)
         k = len(names)
     elif not validation.is_traced(labels) and not np.isin(labels, np.arange(k)).all():
         raise ValueError(f"labels must be 0 to {k - 1}. For any others, leave k out.")
-    return _silhouette(validation.in_memory(validation.dataset(x, labels, weight)), k)
+    return _silhouette(validation.dataset(x, labels, weight).padded(), k)
 
 
 @partial(jax.jit, static_argnames="k")
@@ -87,6 +86,8 @@ def adjusted_rand_index(first: Any, second: Any) -> float:
             f"The labels have shapes {np.shape(first)} and {np.shape(second)}. "
             "Pass two lists with one label a row."
         )
+    from scipy import sparse  # Importing it takes a tenth of a second.
+
     table = sparse.csr_array((np.ones(len(first)), (_codes(first), _codes(second))))
     both, rows, columns, everything = (
         np.sum(counts * (counts - 1) / 2)

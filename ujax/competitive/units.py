@@ -4,18 +4,21 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ujax.core.batch import Batch, unpack
-from ujax.core.struct import Struct
-from ujax.numerics.contest import squared_distance
+from ujax.core.model import Model
+from ujax.numerics.contest import squared_distance, tile_rows
 from ujax.numerics.nearest import nearest
-from ujax.numerics.sums import divide, normalize, squared_lengths, unit_sums
+from ujax.numerics.sums import divide, normalize, unit_sums
+from ujax.numerics.tiles import sum_tiles, take
 
+Metric = Literal["euclidean", "cosine"]
 Code = Literal["one_hot", "soft", "prototype"]
 
 
-class Codebook(Struct):
+class Codebook(Model):
     """The base of a competitive rule's state: one prototype a unit, units x features."""
 
     prototypes: Array
@@ -25,7 +28,7 @@ class Codebook(Struct):
         return self.prototypes.shape[-1]
 
     @property
-    def dtype(self) -> Any:
+    def dtype(self) -> np.dtype:
         return self.prototypes.dtype
 
 
@@ -42,12 +45,32 @@ class Statistics(NamedTuple):
         zero = jnp.zeros(len(prototypes), prototypes.dtype)
         return Statistics(zero, jnp.zeros_like(prototypes), zero)
 
+    def gain(self, move: Array) -> Array:
+        """The share of the error that a ``move`` to the means removes, or 0 if only rounding."""
+        gain = self.count * jnp.sum(move**2, axis=1)
+        is_rounding = gain <= (64 * jnp.finfo(move.dtype).eps) ** 2 * self.error
+        return divide(jnp.sum(jnp.where(is_rounding, 0, gain)), self.error.sum())
+
 
 def statistics(x: Array, weight: Array, winner: Array, prototypes: Array) -> Statistics:
     """The `Statistics` of rows whose winners are known."""
-    deviation = x - prototypes[winner]
-    sums = weight, weight[:, None] * deviation, weight * squared_lengths(deviation)
+    deviation = x - take(prototypes, winner)
+    sums = weight, weight[:, None] * deviation, weight * jnp.sum(deviation**2, axis=1)
     return Statistics(*(unit_sums(values, winner, len(prototypes)) for values in sums))
+
+
+def compete(x: Array, weight: Array, prototypes: Array, mask: Array | None = None) -> Statistics:
+    """The `Statistics` of rows that each go to the nearest prototype in the ``mask``."""
+
+    def of_tile(x: Array, weight: Array) -> Statistics:
+        return statistics(x, weight, nearest(x, prototypes, mask).index, prototypes)
+
+    return sum_tiles(of_tile, x, weight, summed_rows(*prototypes.shape))
+
+
+def summed_rows(k: int, features: int) -> int:
+    """Rows a tile: those that suit the search, or enough to outweigh adding up a tile's sums."""
+    return max(tile_rows(k, features), 1 << k.bit_length())
 
 
 def variance(stats: Statistics, prototypes: Array) -> Array:
@@ -73,6 +96,14 @@ def directions(batch: Batch) -> Batch:
     """The rows at length 1. A row of zeros has no direction, so it gets no weight."""
     x, y, weight = unpack(batch, batch.x.shape[1], batch.x.dtype)
     return Batch(normalize(x), y, weight * x.any(axis=1))
+
+
+def inputs(metric: Metric, x: Array, weight: Array) -> tuple[Array, Array]:
+    """The rows as they compete, and their weights."""
+    if metric == "euclidean":
+        return x, weight
+    rows = directions(Batch(x, None, weight))
+    return rows.x, rows.weight
 
 
 def first(active: Array, k: int) -> Array:

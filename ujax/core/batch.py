@@ -1,21 +1,24 @@
 """A batch of rows, and the update that is made of additive statistics."""
 
+import math
 from collections.abc import Callable
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
+from ujax.core import cells
 from ujax.core.struct import Struct
+from ujax.core.tracing import as_pytree, has_tracer
 from ujax.numerics.sums import divide
 
 Update = Callable[[Any, Any], tuple[Any, Any]]
-
-# By identity and not as attributes, which a wrapper that changes the rule would inherit.
-_parts: WeakKeyDictionary[Any, tuple[Any, Update]] = WeakKeyDictionary()
+Statistics = Callable[[Any, Any], Any]
+# Adds up ``statistics(state, batch)`` over some rows, given ``statistics`` and ``state``.
+Total = Callable[[Statistics, Any], Any]
 
 
 class Batch(Struct):
@@ -45,26 +48,77 @@ def unpack(batch: Any, features: int, dtype: DTypeLike) -> tuple[Array, Any, Arr
     return jnp.where(weight[:, None] > 0, x, 0), batch.y, weight
 
 
-def batch_update(statistics: Callable[[Any, Any], Any], apply: Update) -> Update:
+def usual_length(rows: int) -> int:
+    """The length that so many rows are padded to. There are few, so that few programs compile."""
+    power = 1 << max((rows - 1).bit_length(), 7)
+    return power * 3 // 4 if 2048 < rows <= power * 3 // 4 else power
+
+
+def padded(batch: Batch, length: int | None = None, dtype: DTypeLike | None = None) -> Batch:
+    """A copy of ``length`` rows, by default the `usual_length`. Those added have weight 0."""
+    rows, dtype = len(batch.x), dtype or batch.x.dtype
+    length = length or usual_length(rows)
+    y = None if batch.y is None else cells.filled(batch.y, batch.y.dtype, length)
+    if has_tracer(batch.weight):
+        weight = jnp.pad(batch.weight, (0, length - rows)).astype(dtype)
+    else:
+        weight = cells.aligned((length,), dtype)
+        weight[:rows], weight[rows:] = 1 if batch.weight is None else np.asarray(batch.weight), 0
+    return Batch(cells.filled(batch.x, dtype, length), y, weight)
+
+
+class Summed(Struct):
+    """An update that sees its rows only through sums, which any number of cores can share."""
+
+    def over(self, state: Any, total: Total) -> tuple[Any, Any]:
+        """The step, on the rows that ``total`` adds up."""
+        raise NotImplementedError
+
+    def shortcut(self, blocks: Any, state: Any) -> tuple[Total, list[np.ndarray]] | None:
+        """A faster ``total`` for many steps on these `Blocks`, and the arrays that it keeps."""
+        return None
+
+    def __call__(self, state: Any, batch: Any) -> tuple[Any, Any]:
+        return self.over(state, lambda statistics, given: statistics(given, batch))
+
+
+class BatchRule(Summed):
+    """``apply(state, statistics(state, batch))``. Both must be pytrees, such as a `Partial`."""
+
+    statistics: Statistics
+    apply: Update
+
+    def over(self, state: Any, total: Total) -> tuple[Any, Any]:
+        return _call(self.apply, state, total(self.statistics, state))
+
+
+@jax.jit
+def _call(function: Any, *arguments: Any) -> Any:
+    return function(*arguments)
+
+
+def batch_update(statistics: Statistics, apply: Update) -> Update:
     """The jitted ``update`` of a batch rule: ``apply(state, statistics(state, batch))``.
 
     ``statistics`` must be a weighted sum over the rows of a `Batch`, so that the loops can add it
-    up over the chunks of a stream and the devices of a mesh.
+    up over blocks of rows, cores and devices.
     """
-
-    def update(state: Any, batch: Any) -> tuple[Any, Any]:
-        """One step: gather the batch's `statistics`, then `apply` them."""
-        return apply(state, statistics(state, batch))
-
-    update.__module__ = statistics.__module__
-    jitted = jax.jit(update)
-    _parts[jitted] = statistics, apply
-    return jitted
+    return jitted(BatchRule(as_pytree(statistics), as_pytree(apply)))
 
 
-def batch_parts(update: Any) -> tuple[Any, Update] | None:
-    """The ``statistics`` and ``apply`` of an ``update`` that `batch_update` made, or else None."""
-    return _parts.get(update) if isinstance(update, jax.stages.Wrapped) else None
+def jitted(rule: Summed) -> Update:
+    """A rule's ``update``, in which `summed` finds the rule again."""
+    update: Any = jax.jit(rule)
+    update.__name__ = "update"
+    update.__doc__ = "One step: gather the batch's `statistics`, then `apply` them."
+    return update
+
+
+def summed(update: Any) -> Summed | None:
+    """The batch rule inside any number of `jax.jit`. Other wrappers may have changed it."""
+    while isinstance(update, type(_call)):
+        update = getattr(update, "__wrapped__", None)
+    return update if isinstance(update, Summed) else None
 
 
 def remembered(memory: Array, mass: Array, window: Array) -> Array:
@@ -79,10 +133,9 @@ def remembered(memory: Array, mass: Array, window: Array) -> Array:
 def check_width(shape: tuple[int, ...], features: int) -> None:
     """Refuse anything but rows of ``features`` columns."""
     if len(shape) != 2:
-        raise ValueError(
-            f"x has shape {shape}, but must be 2-D: (rows, {features}). "
-            f"Use x.reshape(-1, {features})."
-        )
+        fits = math.prod(shape) % features == 0
+        cure = f"Use x.reshape(-1, {features})" if fits else "Pass the columns that init or fit saw"
+        raise ValueError(f"x has shape {shape}, but must be 2-D: (rows, {features}). {cure}.")
     if shape[1] != features:
         raise ValueError(
             f"x has {shape[1]} columns, but the state was made for {features}. "
@@ -94,9 +147,9 @@ def check_width(shape: tuple[int, ...], features: int) -> None:
 
 def check_lengths(rows: int, y: Any, weight: Any) -> None:
     """Refuse targets or weights that are not one a row."""
-    if y is not None and jnp.shape(y)[:1] != (rows,):
-        raise ValueError(f"y has shape {jnp.shape(y)}, but x has {rows} rows. Pass one a row.")
-    if weight is not None and jnp.shape(weight) != (rows,):
+    if y is not None and np.shape(y)[:1] != (rows,):
+        raise ValueError(f"y has shape {np.shape(y)}, but x has {rows} rows. Pass one a row.")
+    if weight is not None and np.shape(weight) != (rows,):
         raise ValueError(
-            f"weight has shape {jnp.shape(weight)}, but x has {rows} rows. Pass one number a row."
+            f"weight has shape {np.shape(weight)}, but x has {rows} rows. Pass one number a row."
         )

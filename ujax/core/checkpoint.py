@@ -12,6 +12,7 @@ import json
 import os
 import sys
 import types
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -43,13 +44,15 @@ def save(path: str | os.PathLike[str], state: Any) -> None:
         file.write(safetensors.numpy.save(tensors, metadata))
 
 
-def load(path: str | os.PathLike[str], like: Any = None) -> Any:
+def load(path: str | os.PathLike[str], like: Any = None, *, part: Sequence[str] = ()) -> Any:
     """Read what :func:`save` wrote.
 
     A tree that holds your own code (a network, an optimiser, a class) needs ``like``: a tree
-    built the same way, which supplies that code. Its values are ignored.
+    built the same way, which supplies that code. Its values are ignored. ``part`` lists the keys
+    or fields that lead to the only part to read, and raises KeyError if there is none.
     """
     layout, tensors = _read(Path(path))
+    layout, tensors = _part(layout, tensors, part)
     leaves = {name: _from_tensor(tensors[name], kind) for name, kind in layout["kinds"].items()}
     if like is None:
         return _rebuild(layout["tree"], leaves)
@@ -64,6 +67,27 @@ def load(path: str | os.PathLike[str], like: Any = None) -> Any:
             "or use another file."
         )
     return jax.tree.map(lambda slot: leaves[slot.name], tree)
+
+
+def _part(layout: Any, tensors: dict[str, Any], keys: Sequence[str]) -> tuple[Any, dict[str, Any]]:
+    """The file as if only the part at ``keys`` had been saved."""
+    tree, prefix = layout["tree"], ""
+    for key in keys:
+        node = tree if isinstance(tree, dict) else {}
+        prefix += f"[{key!r}]" if "dict" in node else f".{key}"
+        tree = node.get("fields", {str(name): item for name, item in node.get("dict", [])})[key]
+    names = {
+        name: name.removeprefix(prefix)
+        for name in layout["kinds"]
+        if name == prefix or name.startswith((f"{prefix}.", f"{prefix}["))
+    }
+
+    def renamed(node: dict[str, Any]) -> dict[str, Any]:
+        return {"leaf": names[node["leaf"]]} if isinstance(node.get("leaf"), str) else node
+
+    kinds = {names[name]: layout["kinds"][name] for name in names}
+    layout = {"tree": json.loads(json.dumps(tree), object_hook=renamed), "kinds": kinds}
+    return layout, {names[name]: tensors[name] for name in names}
 
 
 def _read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -181,6 +205,7 @@ def _describe(node: Any) -> Any:
         fields = getattr(node, "_fields", None)
         if fields is None:
             fields = [field.name for field in dataclasses.fields(node) if field.init]
+            fields = [key for key in fields if key != "header" or node.header is not None]
         return {"type": name, "fields": {key: _describe(getattr(node, key)) for key in fields}}
     return {"user": getattr(node, "__name__", type(node).__name__)}
 
@@ -252,6 +277,8 @@ def _look_up(name: str) -> Any:
     among the modules that its rule has loaded.
     """
     stem, _, attribute = name.partition(".")
+    if name == "driver.History":
+        return ujax.History
     table = {path.rpartition(".")[2]: path for path in ("optax", *ujax._NAMES.values())}
     if path := (table | ujax._MODULES).get(stem):
         modules = [importlib.import_module(path)]

@@ -8,6 +8,8 @@ import atexit
 import faulthandler
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _GRACE_SECONDS = 1.5
 
@@ -19,6 +21,11 @@ class _Deadline:
             faulthandler.dump_traceback_later(_GRACE_SECONDS, file=silence, exit=True)
 
 
-def do_not_wait_at_exit() -> None:
-    """If Ctrl-C ends the script, cut the wait short once every exit handler has had its turn."""
-    atexit.register(id, _Deadline())  # Arguments are released after the last handler has run.
+@contextmanager
+def prompt_exit() -> Iterator[None]:
+    """If Ctrl-C in here ends the script, cut the wait short once every exit handler has run."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        atexit.register(id, _Deadline())  # Arguments are released after the last handler has run.
+        raise

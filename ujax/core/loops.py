@@ -1,44 +1,56 @@
 """The two loops: epochs of mini-batches, and full-batch steps to a tolerance.
 
 Both take any ``update(state, batch) -> (state, info)`` over any pytree, and return ``(state,
-history)``. ``update`` gets its rows as the loop got them: as a bare array or as a `Batch`. Data
-that one device holds runs as a pure function, and any other `piecewise`.
+history)``. ``update`` gets its rows as the loop got them: as a bare array or as a `Batch`.
+
+Only this file chooses how a loop runs. Under `jit`, `vmap` or `grad` it is one pure program. On
+concrete data the host calls small programs of fixed shape: whole rounds if the rows fit in one
+block, and otherwise a block or a piece at a time.
 """
 
+import functools
 import os
 from collections.abc import Callable
-from dataclasses import is_dataclass
-from functools import partial
-from typing import Any
+from typing import Any, Literal, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
-from ujax.core import driver, feeds, piecewise, rounds, sampling, sharding, validation
-from ujax.core.batch import Batch, Update
-from ujax.core.driver import History
-from ujax.core.rows import Rows
-from ujax.core.schedules import as_pytree
+from ujax.core import driver, identity, passes, pieces, rounds, sampling, sharding, validation
+from ujax.core.batch import Batch, Update, summed, usual_length
+from ujax.core.history import History
+from ujax.core.model import Model
+from ujax.core.resuming import Checkpoint
+from ujax.core.source import Source
+from ujax.core.streams import Stream, is_iterable
+from ujax.core.tracing import as_pytree, is_traced
+from ujax.core.validation import Data
+
+State = TypeVar("State")
+
+_SHARED = ("monitor", "patience", "progress", "checkpoint", "mesh")
+_LONGEST_EPOCH = 8  # In pieces' time. Ctrl-C must wait for an epoch that is one program.
 
 
 def train(
     update: Update,
-    state: Any,
-    data: Any,
+    state: State,
+    data: Data,
     *,
     key: Array | None = None,
     epochs: int = 1,
-    batch_size: Any = "auto",
+    batch_size: int | Literal["auto"] | None = "auto",
     sampler: Callable[..., Any] = sampling.shuffled,
     monitor: Callable[[Any], Any] | None = None,
     patience: int | None = None,
     progress: bool | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     mesh: Mesh | None = None,
-) -> tuple[Any, History]:
+) -> tuple[State, History]:
     """Run ``update`` over mini-batches. The history holds each epoch's mean info.
 
     Args:
@@ -61,50 +73,29 @@ def train(
     Raises:
         DivergedError: If the loss stops being finite. A traced run returns NaN instead.
     """
-    key = validation.key(jax.random.key(0) if key is None else key)
-    epochs, is_auto = validation.size("epochs", epochs), batch_size == "auto"
-    if not (is_auto or batch_size is None):
-        batch_size = validation.size("batch_size", batch_size)
-    # Only a `Batch` can carry the weights of another sampler.
-    is_plain = sampler in (sampling.shuffled, sampling.in_order)
-    bare = not isinstance(data, Batch) and is_plain
-    data, feed = _source(state, data, bare, mesh, epochs, key, sampler, update, monitor)
-    if isinstance(feed, feeds.Batches):
-        batch_size = None if is_auto else batch_size
-        bare = feed.bare = feed.bare and (is_plain or batch_size is None)
-    else:
-        rows = len(data.x) if feed is None else feed.length
-        batch_size = min(32 if is_auto else batch_size or rows, rows)
-
-    fields = vars(sampler).values() if is_dataclass(sampler) else ()
-    work, settings = None, [n for n in (batch_size, *fields) if isinstance(n, int | float | Array)]
-    if feed is not None:
-        work = piecewise.Epoch(update, feed, key, sampler, batch_size)
-        sampler, batch_size = sampling.in_order, len(data.x)
-    elif feeds.is_long(state, rows, batch_size) and not validation.is_traced(
-        state, data, key, sampler, update, monitor
-    ):
-        work = piecewise.Epoch(update, feeds.Table(data, bare), key, sampler, batch_size)
-        work.origin = ()  # The driver has all the data, as it has for a short epoch.
-    return driver.run(
-        rounds.Epoch(as_pytree(update), as_pytree(sampler), data, key, batch_size, bare),
-        state,
-        epochs,
-        unit="epoch",
-        differentiable=True,
-        monitor=monitor,
-        patience=patience,
-        progress=progress,
-        checkpoint=checkpoint,
-        work=work,
-        settings=settings,
-    )
+    with sharding.outside_set_mesh():
+        key = validation.key(jax.random.key(0) if key is None else key)
+        epochs = validation.size("epochs", epochs)
+        is_auto = isinstance(batch_size, str) and batch_size == "auto"
+        size = None if is_auto or batch_size is None else validation.size("batch_size", batch_size)
+        loop = _Loop(update, state, epochs, "epoch", monitor, patience, progress, checkpoint)
+        rows = loop.read(data, mesh, key, sampler)
+        is_once = isinstance(sampler, sampling.Once)
+        if isinstance(rows, Source):
+            size = 32 if is_auto else size or len(rows)
+            if size >= len(rows) and is_once and summed(update) and not loop.is_traced:
+                return loop.full_batches(None, key=key)
+            may_pad = rows.form == "padded" and not (loop.is_traced and batch_size is None)
+            size = min(size, usual_length(len(rows)) if may_pad else len(rows))
+            size = usual_length(size) if may_pad and batch_size is None else size
+        # Only a `Batch` can carry the weights of another sampler.
+        return loop.mini_batches(key, sampler, size, rows.form == "bare" and (is_once or not size))
 
 
 def converge(
     update: Update,
-    state: Any,
-    data: Any,
+    state: State,
+    data: Data,
     *,
     max_steps: int = 300,
     tol: ArrayLike = 1e-6,
@@ -113,78 +104,193 @@ def converge(
     progress: bool | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     mesh: Mesh | None = None,
-) -> tuple[Any, History]:
+) -> tuple[State, History]:
     """Run ``update`` on all the data until it settles, or ``max_steps`` times.
 
     It has settled when ``info.change <= tol``. For a rule whose info has no ``change``, the
     relative change in ``info.loss`` stands in. The other options are those of `train`, with a step
     for an epoch.
     """
-    max_steps, tol = validation.size("max_steps", max_steps), validation.number("tol", tol)
-    bare = not isinstance(data, Batch)
-    data, feed = _source(state, data, bare, mesh, max_steps, tol, update, monitor)
-    bare, work = (bare, None) if feed is None else (feed.bare, piecewise.Step(update, feed, tol))
-    return driver.run(
-        rounds.Step(as_pytree(update), data.x if bare else data, tol),
-        state,
-        max_steps,
-        unit="step",
-        differentiable=False,
-        monitor=monitor,
-        patience=patience,
-        progress=progress,
-        checkpoint=checkpoint,
-        work=work,
-    )
+    with sharding.outside_set_mesh():
+        max_steps, tol = validation.size("max_steps", max_steps), validation.scalar("tol", tol)
+        loop = _Loop(update, state, max_steps, "step", monitor, patience, progress, checkpoint)
+        loop.read(data, mesh, tol)
+        return loop.full_batches(tol)
 
 
-def shard(data: Any, mesh: Mesh) -> Any:
+def shard(data: Data, mesh: Mesh) -> Source:
     """Rows, or a `Batch`, as this host's share of the data on ``mesh``.
 
     ``init``, ``fit`` and the loops take the result in place of ``data``. ``init`` then draws its
     sample from all the hosts, and so gives each the same state.
     """
-    shared = validation.dataset(data, mesh=mesh)
-    return shared if isinstance(data, Batch) else shared.x
+    with sharding.outside_set_mesh():
+        source = validation.dataset(data, missing=True, mesh=mesh)
+    return source.replace(form="batch" if isinstance(data, Batch) else "bare")
 
 
 def loop_options(options: dict[str, Any], loop: Callable[..., Any]) -> dict[str, Any]:
     """Take the keywords of ``loop`` out of a ``fit``'s options, leaving those of ``init``."""
-    return {name: options.pop(name) for name in loop.__kwdefaults__ or () if name in options}
+    own = ("epochs", "batch_size", "sampler") if loop is train else ("max_steps", "tol")
+    return {name: options.pop(name) for name in (*own, *_SHARED) if name in options}
 
 
-def _source(
-    state: Any, data: Any, bare: bool, mesh: Any, passes: int, *traceable: Any
-) -> tuple[Batch, piecewise.Feed | None]:
-    """The checked data on the device. If it cannot all be there, a few rows and a feed."""
-    feed: piecewise.Feed
-    if feeds.is_iterable(data):
-        if validation.is_traced(state, traceable):
-            raise ValueError("An iterable cannot be read under jit, vmap or sweep. Pass an array.")
-        feed = feeds.Batches(data, passes, partial(_dataset, state), mesh)
-        return feed.head, feed
-    data = _dataset(state, data, mesh)
-    if not isinstance(data.x, Rows):
-        return data, None
-    if not validation.is_traced(state, data, traceable):
-        feed = feeds.Table(data, bare)
-        return feed.head, feed
-    if data.x.mesh is not None:
-        raise ValueError(sharding.NOT_TRACEABLE)
-    return validation.in_memory(data), None
+class _Loop:
+    """One call of a loop."""
 
-
-def _dataset(state: Any, data: Any, mesh: Any = None) -> Batch:
-    """A state may set ``dtype`` and ``classes``, say it ``takes_missing``, and ``check_rows``."""
-    missing, dtype = getattr(state, "takes_missing", False), getattr(state, "dtype", None)
-    data = validation.dataset(data, missing=missing, dtype=dtype, mesh=mesh)
-    if hasattr(state, "check_rows"):
-        state.check_rows(validation.sample(data, missing=missing).x)
-    classes: Any = getattr(state, "classes", None)
-    is_known = isinstance(classes, int) and data.y is not None and not validation.is_traced(data)
-    if is_known and (highest := np.asarray(data.y).max()) >= classes:
-        raise ValueError(
-            f"y holds {highest}, but the state has classes 0 to {classes - 1}. "
-            "Give init a row of every class, or classes=."
+    def __init__(
+        self,
+        update: Update,
+        state: Any,
+        total: int,
+        unit: str,
+        monitor: Callable[[Any], Any] | None,
+        patience: int | None,
+        progress: bool | None,
+        checkpoint: str | os.PathLike[str] | None,
+    ):
+        if patience is not None and monitor is None:
+            raise ValueError("patience needs monitor=, a function of the state to minimise.")
+        self.update, self.state, self.total, self.unit = update, sharding.home(state), total, unit
+        self.monitor, self.progress, self.checkpoint = as_pytree(monitor), progress, checkpoint
+        self.patience = (
+            patience
+            if patience is None
+            else validation.scalar("patience", patience, "int32", low=1)
         )
-    return data
+
+    def read(self, data: Data, mesh: Mesh | None, *settings: Any) -> Source | Stream:
+        """Check the rows, and find out whether anything is traced."""
+        self.is_traced = is_traced(self.update, self.state, self.monitor, self.patience, settings)
+        self.data: Source | Stream
+        if is_iterable(data):
+            if self.is_traced:
+                raise ValueError(
+                    "An iterable cannot be read under jit, vmap or sweep. Pass an array."
+                )
+            self.data = Stream(data, self.total, self._source, mesh, self.checkpoint is not None)
+            return self.data
+        form = (
+            data.form
+            if isinstance(data, Source)
+            else "batch"
+            if isinstance(data, Batch)
+            else "bare"
+        )
+        self.data = self._source(data, mesh).replace(form=form)
+        self.is_traced = self.is_traced or is_traced(self.data)
+        if self.is_traced and self.data.mesh is not None:
+            raise ValueError(sharding.NOT_TRACEABLE)
+        if self.is_traced and self.checkpoint is not None:
+            raise ValueError("checkpoint cannot be written under jit, vmap or sweep. Leave it out.")
+        return self.data
+
+    def full_batches(self, tol: Any, **settings: Any) -> tuple[Any, History]:
+        """Steps on all the rows."""
+        data, rule, update = self.data, summed(self.update), as_pytree(self.update)
+        settings["tol"], bare = tol, data.form == "bare"
+        if rule is not None and not self.is_traced:
+            if isinstance(data, Stream):
+                step = rounds.Step(rule.over, data.total, tol)
+                return self._on_host(driver.one_round, step, settings)
+            blocks = passes.Blocks(data, self.state)
+            if len(blocks) == 1 and data.mesh is None:
+                step = rounds.Step(rule, blocks[0], tol)
+                return self._on_host(driver.chunk_on_one_core, step, settings)
+            total, memo = rule.shortcut(blocks, self.state) or (blocks.total, [])
+            return self._on_host(
+                driver.one_round, rounds.Step(rule.over, total, tol), settings, memo
+            )
+        if isinstance(data, Stream):
+            raise ValueError(
+                "Only a batch rule, made by ujax.batch_update, can take a full-batch step on an "
+                "iterable. Use ujax.train, or pass an array."
+            )
+        whole = data.padded() if data.form == "padded" and not self.is_traced else data.whole()
+        if data.mesh is not None:
+
+            def on_mesh(state: Any, piece: pieces.Piece) -> tuple[Any, Any]:
+                return pieces.learn(update, state, [piece], bare, data.mesh)[:2]
+
+            step = rounds.Step(on_mesh, pieces.one_step(whole), tol)
+            return self._on_host(driver.one_round, step, settings)
+        step = rounds.Step(update, jax.device_put(whole.x if bare else whole), tol)
+        if self.is_traced:
+            return driver.traced(self._job(step), self.state, self.total, differentiable=False)
+        return self._on_host(driver.chunk, step, settings)
+
+    def mini_batches(self, key: Array, sampler: Any, size: Any, bare: bool) -> tuple[Any, History]:
+        """Epochs of steps on ``size`` rows each."""
+        data, update = self.data, as_pytree(self.update)
+        settings = {"key": key, "sampler": sampler, "batch_size": size}
+        if isinstance(data, Source) and self.is_traced:
+            epoch = rounds.Epoch(update, as_pytree(sampler), data.whole(), key, None, size, bare)
+            return driver.traced(self._job(epoch), self.state, self.total, differentiable=True)
+        if (
+            isinstance(data, Source)
+            and isinstance(sampler, sampling.Sampler)
+            and not (data.is_streamed or data.mesh is not None or (bare and len(data) % size))
+            and len(data) * data.features <= pieces.PIECE_CELLS
+            and self._seconds <= _LONGEST_EPOCH * pieces.PIECE_NANOSECONDS / 1e9
+        ):
+            rows = jax.device_put(data.padded())
+            epoch = rounds.Epoch(update, sampler, rows, key, np.int32(len(data)), size, bare)
+            return self._on_host(driver.chunk, epoch, settings)
+        in_pieces = functools.partial(pieces.epoch, update, data, key, sampler, size, bare)
+        return self._on_host(driver.one_round, in_pieces, settings)
+
+    @property
+    def _seconds(self) -> float:
+        """A first guess at the time of a round."""
+        if isinstance(self.data, Stream):
+            return 1
+        return len(self.data) * passes.row_nanoseconds(self.state, self.data.features) / 1e9
+
+    def _job(self, advance: rounds.Advance) -> driver.Job:
+        return driver.Job(advance, self.monitor, self.patience)
+
+    def _on_host(
+        self,
+        runner: driver.Runner,
+        advance: rounds.Advance,
+        settings: dict[str, Any],
+        memo: list[np.ndarray] | None = None,
+    ) -> tuple[Any, History]:
+        data, file = self.data, None
+        if self.checkpoint is not None:
+            digest = data.digest if isinstance(data, Stream) else lambda: identity.digest(data)
+            watch = self.patience, self.monitor is None if self.patience is None else self.monitor
+            settings = settings | {"update": self.update, "monitor": watch}
+            file = Checkpoint(self.checkpoint, self.state, digest, settings, data.mesh)
+
+        def info() -> Any:
+            rows = data.example()
+            is_bare = data.form == "bare" and isinstance(
+                settings.get("sampler", sampling.shuffled), sampling.Once
+            )
+            return jax.eval_shape(self.update, self.state, rows.x if is_bare else rows)[1]
+
+        return driver.on_host(
+            runner,
+            self._job(advance),
+            self.state,
+            self.total,
+            unit=self.unit,
+            seconds=10 * self._seconds,
+            progress=self.progress,
+            checkpoint=file,
+            info=info,
+            memo=memo or [],
+            mesh=data.mesh,
+        )
+
+    def _source(self, data: Data, mesh: Mesh | None = None) -> Source:
+        state = self.state
+        if not isinstance(state, Model):
+            is_floats = hasattr(state, "dtype") and jnp.issubdtype(state.dtype, jnp.floating)
+            return validation.dataset(data, mesh=mesh, dtype=state.dtype if is_floats else None)
+        source = validation.dataset(data, mesh=mesh, like=state)
+        if type(state).check_rows is not Model.check_rows:
+            is_at_hand = source.mesh is None and not source.is_streamed
+            state.check_rows((source if is_at_hand else source.sample()).x)
+        return source

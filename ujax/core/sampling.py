@@ -5,67 +5,62 @@ rows). The weights multiply the rows' own, and 0 marks padding. A sampler that i
 arrays.
 """
 
-from collections.abc import Iterator
+from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
-from ujax.core import validation
 from ujax.core.batch import Batch
+from ujax.core.struct import Struct, static
 from ujax.numerics import noise
 
-FOLDS = 5
 _ROUNDS = 24
 
 
-def shuffled(key: Array, data: Batch, batch_size: int) -> tuple[Array, Array | None]:
-    """Every row once, in a new order each epoch."""
-    return batches(permutation(key, len(data.x)), batch_size)
+class Sampler(Struct):
+    """A sampler that can draw from padded data, so that one program serves many lengths.
+
+    Only the first ``rows`` rows are real, and only the first ⌈rows / batch_size⌉ steps are taken.
+    Those must not depend on how much padding there is.
+    """
+
+    def __call__(
+        self, key: Array, data: Batch, batch_size: int, rows: ArrayLike | None = None
+    ) -> tuple[Array, Array]:
+        raise NotImplementedError
 
 
-def in_order(key: Array, data: Batch, batch_size: int) -> tuple[Array, Array | None]:
-    """Every row once, as stored: for a stream whose order matters."""
-    return batches(jnp.arange(len(data.x)), batch_size)
+class Once(Sampler):
+    """Every row once."""
+
+    shuffle: bool = static()
+
+    def __call__(
+        self, key: Array, data: Batch, batch_size: int, rows: Any = None
+    ) -> tuple[Array, Array]:
+        rows = len(data.x) if rows is None else rows
+        places = -(-len(data.x) // batch_size) * batch_size
+        order = permutation(key, rows, places) if self.shuffle else jnp.arange(places)
+        is_real = jnp.arange(places) < rows
+        return jnp.minimum(order, rows - 1).reshape(-1, batch_size), is_real.reshape(-1, batch_size)
 
 
-def batches(order: Array, batch_size: int) -> tuple[Array, Array | None]:
-    """Cut row indices into steps, padding the last. The weights are None when none is padded."""
-    spare = -len(order) % batch_size
-    indices = jnp.pad(order, (0, spare), mode="edge").reshape(-1, batch_size)
-    if spare == 0:
-        return indices, None
-    return indices, (jnp.arange(indices.size) < len(order)).reshape(indices.shape)
+shuffled = Once(shuffle=True)
+"""Every row once, in a new order each epoch."""
+
+in_order = Once(shuffle=False)
+"""Every row once, as stored: for a stream whose order matters."""
 
 
-def length(
-    rows: int, batch_size: int | None, epochs: int | None, default_steps: int
-) -> tuple[int, int]:
-    """The epochs and steps of a ``fit``. With no ``epochs``, enough to take ``default_steps``."""
-    per_epoch = 1 if batch_size is None else -(-rows // validation.size("batch_size", batch_size))
-    epochs = -(-default_steps // per_epoch) if epochs is None else validation.size("epochs", epochs)
-    return epochs, epochs * per_epoch
-
-
-def bounded_steps(rows: int, batch_size: int | None, epochs: int, most: int) -> int:
-    """A default for `length`: the steps of ``epochs``, but from 500 to ``most``."""
-    return int(np.clip(length(rows, batch_size, epochs, 0)[1], 500, most))
-
-
-def folds(key: Array, n: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Rows to train on and rows to test, such that each of ``n`` is tested once."""
-    order = np.asarray(permutation(key, n))
-    for places in np.array_split(np.arange(n), FOLDS):
-        # Equally long training sets share one compiled program.
-        yield np.delete(order, places)[: n * (FOLDS - 1) // FOLDS], order[places]
-
-
-def permutation(key: Array, n: int, count: int | None = None) -> Array:
+def permutation(key: Array, n: Any, count: int | None = None) -> Array:
     """The first ``count`` entries of a random permutation of ``range(n)``, by default all.
 
     This is the swap-or-not shuffle of Hoang, Morris and Rogaway (2012). It needs no sort, which
-    makes `jax.random.permutation` slow on a CPU, and each entry is found on its own.
+    makes `jax.random.permutation` slow on a CPU, and each entry is found on its own. Given a
+    ``count``, ``n`` may be traced, and entries past the n-th repeat it.
     """
+    count, n = n if count is None else count, jnp.asarray(n).astype(jnp.uint32)
 
     def swap_or_not(index: Array, bits: Array) -> tuple[Array, None]:
         pivot = bits[0] % n
@@ -73,6 +68,6 @@ def permutation(key: Array, n: int, count: int | None = None) -> Array:
         coin = noise.mix(jnp.maximum(index, partner) ^ bits[1]) >> 31
         return jnp.where(coin, partner, index), None
 
-    start = jnp.arange(n if count is None else count, dtype=jnp.uint32)
+    start = jnp.minimum(jnp.arange(count, dtype=jnp.uint32), n - 1)
     bits = noise.bits((_ROUNDS, 2), noise.seed(key))
     return lax.scan(swap_or_not, start, bits)[0].astype(jnp.int32)

@@ -4,6 +4,7 @@ A schedule is a callable pytree, so its numbers can be swept and never cause a c
 rule takes a schedule, a float stands for a constant one.
 """
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 import jax
@@ -13,6 +14,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from ujax.core import validation
 from ujax.core.struct import Struct, static
+from ujax.core.tracing import as_pytree
 
 Shape = Literal["exponential", "linear", "inverse", "cosine"]
 
@@ -42,7 +44,7 @@ class Decay(Struct):
         return value * jnp.minimum(1, (step + 1) / (self.warmup + 1))
 
 
-Schedule = Any
+Schedule = ArrayLike | Callable[[Any], ArrayLike]
 """A number, a `Decay`, or any function of the step."""
 
 
@@ -86,16 +88,10 @@ def cast(name: str, schedule: Schedule, dtype: DTypeLike, **limits: Any) -> Sche
     return validation.number(name, schedule, dtype, **limits)
 
 
-def _typed(schedule: Schedule, like: Array, step: ArrayLike) -> Array:
+def _typed(schedule: Callable[[Any], ArrayLike], like: Array, step: ArrayLike) -> Array:
     return jnp.asarray(schedule(step), like.dtype)
 
 
 def at(schedule: Schedule, step: ArrayLike) -> Array:
     """The schedule's value at ``step``, for ``update``."""
-    return schedule(step) if callable(schedule) else schedule
-
-
-def as_pytree(function: Any) -> Any:
-    """A callable that can cross `jax.jit`. One that is a pytree already keeps its leaves."""
-    is_leaf = jax.tree_util.treedef_is_leaf(jax.tree.structure(function))
-    return jax.tree_util.Partial(function) if is_leaf and function is not None else function
+    return jnp.asarray(schedule(step) if callable(schedule) else schedule)

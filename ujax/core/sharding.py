@@ -1,6 +1,7 @@
 """Move arrays between a host and a mesh of devices, which may span several hosts."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -8,6 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from ujax.core.tracing import is_traced
 
 AXIS = "rows"
 NOT_TRACEABLE = (
@@ -21,20 +24,34 @@ def flat(mesh: Any) -> Mesh:
     if not isinstance(mesh, Mesh):
         raise ValueError(
             f"mesh must be a jax.sharding.Mesh, not {mesh!r}. "
-            'Pass jax.make_mesh((jax.device_count(),), ("rows",)).'
+            'Pass jax.sharding.Mesh(jax.devices(), ("rows",)).'
         )
     return _line(mesh.devices.ravel())
 
 
-def local(mesh: Mesh) -> Mesh:
-    """This host's part of the mesh."""
-    return _line(mesh.local_devices)
+def home(tree: Any) -> Any:
+    """The tree with ordinary arrays in place of any that lie on a mesh."""
+
+    def is_away(leaf: Any) -> bool:
+        is_known = isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer)
+        return is_known and isinstance(leaf.sharding, NamedSharding)
+
+    if not any(map(is_away, jax.tree.leaves(tree))):
+        return tree
+    return jax.tree.map(lambda leaf: _map_numbers(_copied, leaf) if is_away(leaf) else leaf, tree)
+
+
+def outside_set_mesh() -> AbstractContextManager[Any]:
+    """Suspend `jax.set_mesh`, under which every new array would be copied to all the devices."""
+    is_set = not jax.sharding.get_abstract_mesh().empty and not is_traced()
+    return jax.set_mesh(None) if is_set else nullcontext()
 
 
 def hosts(mesh: Mesh | None) -> list[int]:
     """The process indices of the mesh's hosts, in the order of their rows."""
-    devices = jax.local_devices() if mesh is None else mesh.devices.flat
-    return sorted({device.process_index for device in devices})
+    if mesh is None:
+        return [jax.process_index()]
+    return sorted({device.process_index for device in mesh.devices.flat})
 
 
 def along(mesh: Mesh, axis: int | None) -> NamedSharding:
@@ -58,7 +75,7 @@ def collect(tree: Any, mesh: Mesh | None) -> Any:
     """The inverse of `place`: ordinary arrays, whole on every host."""
     if mesh is None:
         return tree
-    return _map_numbers(lambda leaf: jax.device_put(np.asarray(leaf)), _copy_to_all(tree, mesh))
+    return _map_numbers(_copied, _copy_to_all(tree, mesh))
 
 
 def total(tree: Any, mesh: Mesh | None) -> Any:
@@ -83,6 +100,39 @@ def each_host(value: np.ndarray, mesh: Mesh | None) -> np.ndarray:
     return total(everyone.view(np.uint8), mesh).view(value.dtype)
 
 
+def check_agreement(tree: Any, mesh: Mesh | None) -> None:
+    """Refuse to start unless every host has the same numbers, but for rounding."""
+    if len(hosts(mesh)) == 1:
+        return
+
+    def mark(leaf: Any) -> np.ndarray:
+        values = np.nan_to_num(np.ravel(leaf).astype(float), posinf=0, neginf=0)
+        # The random projection feels signs and order, and the norm keeps the sum clear of 0.
+        signs = np.random.default_rng(0).uniform(-2, 2, len(values))
+        return 8 * np.linalg.norm(values) + values @ signs
+
+    marks = each_host(np.array([mark(raw(leaf)) for leaf in jax.tree.leaves(tree)]), mesh)
+    if not np.allclose(marks, marks[:1], rtol=1e-4, atol=0):
+        raise ValueError(
+            "The hosts start from different states. Give init the same key and "
+            "ujax.shard(x, mesh), and keep a checkpoint where every host can read it."
+        )
+
+
+def raw(leaf: Any) -> Any:
+    """A random key's numbers, and any other leaf as it is."""
+    return jax.random.key_data(leaf) if is_key(leaf) else leaf
+
+
+def is_key(leaf: Any) -> bool:
+    """Whether a leaf is a typed random key, or an array of them."""
+    return isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _copied(leaf: Any) -> jax.Array:
+    return jax.device_put(np.asarray(leaf))
+
+
 @partial(jax.jit, static_argnames="mesh")
 def _add_up(tree: Any, mesh: Mesh) -> Any:
     return _copy_to_all(jax.tree.map(lambda leaf: leaf.sum(0, leaf.dtype), tree), mesh)
@@ -101,7 +151,7 @@ def _map_numbers(function: Callable[[Any], Any], tree: Any) -> Any:
     """`jax.tree.map`, with random keys unwrapped meanwhile."""
 
     def call(leaf: Any) -> Any:
-        if isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+        if is_key(leaf):
             moved = function(jax.random.key_data(leaf))
             return jax.random.wrap_key_data(moved, impl=jax.random.key_impl(leaf))
         return function(leaf)

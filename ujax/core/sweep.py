@@ -11,8 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from ujax.core import limits, sharding, validation
-from ujax.core.driver import DivergedError
+from ujax.core import cells, cores, limits, sharding, validation
+from ujax.core.history import DivergedError
+from ujax.core.interrupts import prompt_exit
+from ujax.core.members import Member, survey
+from ujax.core.progress import Bar
+from ujax.core.tracing import has_tracer, is_traced, namespace
+
+_FEWEST_CHUNKS = 4  # If the members allow it, so that the cores have some to share.
 
 
 def sweep(
@@ -20,21 +26,21 @@ def sweep(
     /,
     *,
     static: Sequence[str] = (),
-    chunk_size: int = 64,
+    chunk_size: int | None = None,
     progress: bool | None = None,
     mesh: Mesh | None = None,
     **axes: Iterable[Any],
 ) -> Any:
     """Call ``function`` at every combination of the keywords' values.
 
-    Numbers, and pytrees of them such as keys and schedules, are vmapped. Everything else is
-    looped. A member that diverges gives NaN and spoils no other. Vmapped values are traced, so
-    rules cannot check their range.
+    Numbers, and pytrees of them such as keys and schedules, are vmapped in chunks, which the cores
+    share. Everything else is looped. A member that diverges gives NaN and spoils no other. Vmapped
+    values are traced, so rules cannot check their range.
 
     Args:
         function: Takes one value of each axis by keyword, and returns any pytree.
         static: Axes to loop over although they hold numbers, because they set a shape.
-        chunk_size: How many members run at once on a device, which bounds memory.
+        chunk_size: How many members are vmapped at once. By default it is what should be fastest.
         progress: Show a bar. By default it shows on a terminal, after two seconds.
         mesh: Split the vmapped members over these devices. Every host gets all the results.
         **axes: The values of each setting.
@@ -42,62 +48,117 @@ def sweep(
     Returns:
         The function's pytree, with one leading axis a keyword, in the order given.
     """
-    from tqdm.auto import tqdm
-
     grid = _grid(axes)
     static = [static] if isinstance(static, str) else static
     for name in static:
         validation.choice("Each name in static", name, grid)
     mapped = [name for name in grid if name not in static and _can_stack(grid[name])]
     looped = [name for name in grid if name not in mapped]
-
-    count = math.prod(map(len, grid.values()))
     members = list(itertools.product(*(grid[name] for name in mapped)))
-    mesh = None if mesh is None else sharding.flat(mesh)
-    devices = mesh.size if mesh is not None and mapped else 1
-    chunks = math.ceil(len(members) / devices / validation.size("chunk_size", chunk_size))
-    each = math.ceil(len(members) / devices / chunks)
-    size = each * devices
-    settings = list(itertools.product(*(grid[name] for name in looped)))
-    jobs = list(itertools.product(settings, range(0, len(members), size)))
+    count = math.prod(map(len, grid.values()))
+    mesh = None if mesh is None or not mapped else sharding.flat(mesh)
+    if chunk_size is not None:
+        validation.size("chunk_size", chunk_size)
 
-    def run(setting: tuple[Any, ...], first: int) -> Any:
-        def call(values: tuple[Any, ...]) -> Any:
-            return function(**dict(zip(mapped + looped, values + setting, strict=True)))
+    results: list[Any] = []
+    with sharding.outside_set_mesh(), prompt_exit(), Bar(progress, count, "member") as bar:
+        done = 0
 
-        if not mapped:
-            try:
-                return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], call(()))
-            except DivergedError as error:
-                return error
+        def keep(chunk: tuple[Any, int]) -> None:
+            nonlocal done
+            results.append(chunk[0])
+            done += chunk[1]
+            numbers = (
+                sum(getattr(leaf, "size", 0) for leaf in jax.tree.leaves(chunk[0])) // chunk[1]
+            )
+            limits.check(f"The results of {count:,} members", count * numbers, np.float32, copies=2)
+            bar.reach(done)
+
+        for setting in itertools.product(*(grid[name] for name in looped)):
+
+            def call(values: tuple[Any, ...], setting: tuple[Any, ...] = setting) -> Any:
+                return function(**dict(zip(mapped + looped, values + setting, strict=True)))
+
+            _run(call, members, chunk_size, mesh, keep)
+        results = _nan_for_errors(results)
+        _check_alike(results, looped)
+        order = looped + mapped
+
+        def arrange(*parts: Any) -> jax.Array:
+            xp = jnp if any(isinstance(part, jax.Array) for part in parts) else np
+            joined = xp.concatenate(parts)
+            joined = joined.reshape(*(len(grid[name]) for name in order), *joined.shape[1:])
+            joined = xp.moveaxis(joined, [order.index(name) for name in grid], range(len(grid)))
+            return _named(cells.placed(joined), list(grid))
+
+        return jax.tree.map(arrange, *results)
+
+
+def _run(
+    call: Callable[[Any], Any],
+    members: list[tuple[Any, ...]],
+    chunk_size: int | None,
+    mesh: Mesh | None,
+    keep: Callable[[tuple[Any, int]], None],
+) -> None:
+    """``keep`` each chunk's results and its number of members, in order."""
+    stacked = jax.tree.map(_stack, *members)
+    member = survey(call, jax.tree.map(lambda leaf: leaf[0], stacked)) if members[0] else None
+    nested = is_traced(stacked) or (member is not None and member.closes_over_tracers)
+    size = _chunk_size(member, len(members), chunk_size, mesh, nested)
+
+    def alone(place: int) -> tuple[Any, int]:
+        try:
+            return jax.tree.map(lambda leaf: _on_host(leaf)[None], call(members[place])), 1
+        except DivergedError as error:
+            return error, 1
+
+    def together(first: int) -> tuple[Any, int]:
         # A short last chunk repeats its last member, so that it needs no compile of its own.
-        chunk = [members[min(first + i, len(members) - 1)] for i in range(size)]
-        with limits.times(each):
-            result = jax.vmap(call)(sharding.place(jax.tree.map(_stack, *chunk), mesh, 0))
-        result = jax.block_until_ready(sharding.collect(result, mesh))
-        numbers = count * sum(leaf.size // size for leaf in jax.tree.leaves(result))
-        limits.check(f"The results of {count:,} members", numbers, np.float32, copies=2)
-        return jax.tree.map(lambda leaf: leaf[: len(members) - first], result)
+        places, real = (
+            np.minimum(first + np.arange(size), len(members) - 1),
+            min(size, len(members) - first),
+        )
+        chunk = jax.tree.map(lambda leaf: leaf[places], stacked)
+        result = sharding.collect(jax.vmap(call)(sharding.place(chunk, mesh, 0)), mesh)
+        return jax.tree.map(lambda leaf: _on_host(leaf)[:real], result), real
 
-    hidden = None if progress is None else not progress
-    bar = tqdm(jobs, unit="chunk", disable=hidden, delay=0 if progress else 2)
-    results = [run(*job) for job in bar]
-    results = _nan_for_errors(results)
-    _check_alike(results, looped)
-    order = looped + mapped
-
-    def arrange(*parts: jax.Array) -> jax.Array:
-        joined = jnp.concatenate(parts)
-        joined = joined.reshape(*(len(grid[name]) for name in order), *joined.shape[1:])
-        return jnp.moveaxis(joined, [order.index(name) for name in grid], range(len(grid)))
-
-    return jax.tree.map(arrange, *results)
+    # Only a function that can be traced is known to be pure, and so safe on any thread.
+    threads = (
+        1
+        if member is None or mesh is not None or nested or jax.default_backend() != "cpu"
+        else None
+    )
+    is_plain = size == 1 and mesh is None and (member is None or not nested)
+    cores.share(alone if is_plain else together, range(0, len(members), size), keep, threads)
 
 
-def tidy(results: Any, /, **axes: Iterable[Any]) -> dict[str, list[Any]]:
+def _chunk_size(
+    member: Member | None, count: int, asked: int | None, mesh: Mesh | None, nested: bool
+) -> int:
+    """The members in a chunk. It never depends on the number of cores, and so no result does."""
+    if member is None:
+        return 1
+    devices = 1 if mesh is None else mesh.size
+    each = asked or member.best_chunk_size
+    if asked is None and (mesh is not None or nested):
+        each = max(each, 16)
+    elif asked is None and jax.default_backend() == "cpu":
+        each = min(each, max(math.ceil(count / _FEWEST_CHUNKS), member.least_chunk_size))
+    each = math.ceil(count / devices / math.ceil(count / devices / each))
+    if each > 1:
+        limits.check(f"A chunk of {each} members (see chunk_size)", each * member.bytes, np.uint8)
+    return each * devices
+
+
+def tidy(
+    results: Any, order: Sequence[str] | None = None, /, **axes: Iterable[Any]
+) -> dict[str, list[Any]]:
     """A sweep's results as columns with a row a member, ready for a DataFrame or for JSON.
 
-    ``axes`` are those given to `sweep`. A column of results is named by its key path, or "value".
+    ``axes`` are those given to `sweep`, in any order. An array that was computed from its results
+    no longer knows its axes, so if two are equally long, ``order`` must list their names. A column
+    of results is named by its key path, or "value".
     """
     grid = _grid(axes)
     shape = tuple(map(len, grid.values()))
@@ -107,13 +168,39 @@ def tidy(results: Any, /, **axes: Iterable[Any]) -> dict[str, list[Any]]:
         name = jax.tree_util.keystr(path, simple=True, separator=".") or "value"
         if name in table:
             raise ValueError(f"The result {name!r} has the name of an axis. Rename one of them.")
-        if leaf.shape[: len(shape)] != shape:
+        own = getattr(leaf, "sweep_axes", order)
+        if own is None and len({n for n in shape if n > 1}) < sum(n > 1 for n in shape):
             raise ValueError(
-                f"The result {name!r} has shape {leaf.shape}, but the axes make {shape}. "
-                "Pass the axes as they were given to sweep, in the same order."
+                f"The result {name!r} is not as sweep returned it, and has axes of equal length. "
+                f"Name them in its order: ujax.tidy(results, {list(grid)}, ...)."
             )
-        table[name] = np.asarray(leaf).reshape(-1, *leaf.shape[len(shape) :]).tolist()
+        own = list(own or grid)
+        if sorted(own) != sorted(grid) or leaf.shape[: len(own)] != tuple(
+            len(grid[n]) for n in own
+        ):
+            raise ValueError(
+                f"The result {name!r} has shape {leaf.shape} along {own}, but the axes {list(grid)} "
+                f"make {shape}. Pass the axes as they were given to sweep."
+            )
+        values = np.moveaxis(np.asarray(leaf), [own.index(axis) for axis in grid], range(len(grid)))
+        table[name] = values.reshape(-1, *leaf.shape[len(shape) :]).tolist()
     return table
+
+
+def _named(result: Any, axes: list[str]) -> Any:
+    """The array, marked for `tidy`. Whatever is computed from it loses the mark."""
+    if not has_tracer(result) and not sharding.is_key(result):
+        result.sweep_axes = axes
+    return result
+
+
+def _on_host(leaf: Any) -> Any:
+    """In NumPy, which waits for the value and compiles nothing, if it can be."""
+    return (
+        leaf
+        if has_tracer(leaf) or sharding.is_key(leaf)
+        else np.asarray(leaf, jnp.result_type(leaf))
+    )
 
 
 def _grid(axes: dict[str, Any]) -> dict[str, list[Any]]:
@@ -124,16 +211,12 @@ def _grid(axes: dict[str, Any]) -> dict[str, list[Any]]:
     grid = {}
     for name, values in axes.items():
         is_numbers = isinstance(values, np.ndarray | jax.Array) and values.ndim == 1
-        if is_numbers and not (validation.is_traced(values) or _is_key(values)):
+        if is_numbers and not (has_tracer(values) or sharding.is_key(values)):
             values = values.tolist()
         grid[name] = list(values) if np.iterable(values) and not isinstance(values, str) else []
         if not grid[name]:
             raise ValueError(f"{name} must be a list of at least one value, not {values!r}.")
     return grid
-
-
-def _is_key(values: Any) -> bool:
-    return isinstance(values, jax.Array) and jnp.issubdtype(values.dtype, jax.dtypes.prng_key)
 
 
 def _can_stack(values: list[Any]) -> bool:
@@ -147,10 +230,11 @@ def _can_stack(values: list[Any]) -> bool:
     )
 
 
-def _stack(*leaves: Any) -> jax.Array:
-    if any(isinstance(leaf, jax.Array) for leaf in leaves):
+def _stack(*leaves: Any) -> Any:
+    if has_tracer(leaves) or sharding.is_key(leaves[0]):
         return jnp.stack(leaves)
-    return jnp.asarray(leaves)
+    stacked = np.array(leaves)
+    return stacked.astype(jax.dtypes.canonicalize_dtype(stacked.dtype))
 
 
 def _layout(tree: Any, first_axis: int) -> tuple[Any, ...]:
@@ -164,8 +248,12 @@ def _nan_for_errors(results: list[Any]) -> list[Any]:
     if not sound:
         raise results[0]
 
-    def blank(leaf: jax.Array) -> jax.Array:
-        return leaf * jnp.nan if jnp.issubdtype(leaf.dtype, jnp.inexact) else jnp.zeros_like(leaf)
+    def blank(leaf: Any) -> Any:
+        if sharding.is_key(leaf):
+            return leaf[:1]
+        return namespace(leaf).full_like(
+            leaf[:1], np.nan if jnp.issubdtype(leaf.dtype, jnp.inexact) else 0
+        )
 
     return [jax.tree.map(blank, sound[0]) if isinstance(r, DivergedError) else r for r in results]
 

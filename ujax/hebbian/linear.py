@@ -19,7 +19,7 @@ from ujax.core import limits, schedules, validation
 from ujax.core.batch import Batch, batch_update, unpack
 from ujax.core.schedules import Schedule
 from ujax.core.struct import Struct, static
-from ujax.hebbian.running import Mean
+from ujax.numerics.running import Mean
 from ujax.hebbian.sketch import Sketch, advance, nearest_basis, orthonormal
 from ujax.numerics.sums import divide, dot, moments, squared_lengths
 from ujax.numerics.tiles import sum_tiles, tile_size

@@ -26,7 +26,7 @@ from ujax.core.loops import converge, loop_options, train
 from ujax.core.readouts import rowwise
 from ujax.core.schedules import Schedule
 from ujax.core.struct import Struct, static
-from ujax.hebbian.running import Mean
+from ujax.numerics.running import Mean
 from ujax.numerics.sums import divide, dot, moments
 from ujax.numerics.tiles import sum_tiles, tile_size
 

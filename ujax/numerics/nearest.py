@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ujax.numerics.contest import contest, distance_to, scratch
-from ujax.numerics.tiles import map_tiles, tile_size
+from ujax.numerics.contest import contest, squared_distance, tile_rows
+from ujax.numerics.tiles import map_tiles, take
 
 
 class Nearest(NamedTuple):
@@ -62,13 +62,13 @@ def nearest(
             if found:
                 penalty = _bar(jnp.arange(k)[None] != found[0][:, None], penalty)
             index = contest(rows, prototypes, penalty, missing=missing).index
-            distance = distance_to(rows, prototypes, index, missing)
+            distance = squared_distance(rows, take(prototypes, index), missing)
             barred = jnp.isinf(penalty).all(-1)
             found += [index, jnp.where(barred, jnp.inf, distance)]
         return Nearest(*found)
 
     row_masks = mask if mask is not None and mask.ndim == 2 else None
-    return map_tiles(search, (x, row_masks), tile_size(scratch(k, features)))
+    return map_tiles(search, (x, row_masks), tile_rows(k, features))
 
 
 def _bar(allowed: Array, penalty: Array) -> Array:

@@ -1,20 +1,12 @@
 """Work through rows a tile at a time, so that memory is bounded and the cache stays warm."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-
-Carry = TypeVar("Carry")
-
-_WORD = 32
-# For each byte, the positions of its set bits from the top down.
-_SET_BITS = np.array(
-    [sorted(range(7, -1, -1), key=lambda bit: ~byte >> bit & 1) for byte in range(256)], np.uint8
-).ravel()
 
 
 def tile_size(width: int) -> int:
@@ -55,40 +47,6 @@ def sum_tiles(function: Callable[[Any, Array], Any], rows: Any, weight: Array, s
     return lax.scan(lambda total, i: (jax.tree.map(jnp.add, total, part(i)), None), zero, tiles)[0]
 
 
-def for_marked(
-    marked: Array, size: int, function: Callable[[Carry, Array], Carry], carry: Carry
-) -> Carry:
-    """Fold ``function(carry, indices)`` over the marked rows, ``size`` indices at a time.
-
-    The time goes with the number of marked rows. Spare slots hold ``len(marked)``, so read with
-    ``mode="clip"`` and write with ``mode="drop"``.
-    """
-    # `jnp.nonzero` costs 20 ns a row on a CPU. Packed into words, unmarked rows cost about one.
-    flags = jnp.pad(marked, (0, -len(marked) % _WORD)).reshape(-1, _WORD).astype(jnp.uint32)
-    words = (flags << jnp.arange(_WORD, dtype=jnp.uint32)[None]).sum(1, dtype=jnp.uint32)
-    ends = jnp.cumsum(lax.population_count(words).astype(jnp.int32), dtype=jnp.int32)
-    window = min(len(words), max(size, 1024))
-
-    def visit(loop: tuple[Array, Array, Carry]) -> tuple[Array, Array, Carry]:
-        seen, cursor, carry = loop
-        cursor = jnp.minimum(cursor, len(words) - window)
-        ahead = lax.dynamic_slice_in_dim(ends, cursor, window) - seen
-        # A slot's word is the number of words that end at or before that slot.
-        slot = jnp.arange(size, dtype=jnp.int32)
-        if size <= 128:
-            passed = jnp.sum(ahead[None] <= slot[:, None], axis=1, dtype=jnp.int32)
-        else:
-            endings = jnp.zeros_like(slot).at[jnp.maximum(ahead, 0)].add(1, mode="drop")
-            passed = jnp.cumsum(endings, dtype=jnp.int32)
-        word = cursor + jnp.minimum(passed, window - 1)
-        index = word * _WORD + _set_bit(take(words, word), take(ends, word) - seen - slot)
-        carry = function(carry, jnp.where(slot < ahead[-1], index, len(marked)))
-        return seen + jnp.minimum(size, ahead[-1]), word[-1], carry
-
-    zero = jnp.int32(0)
-    return lax.while_loop(lambda loop: loop[0] < ends[-1], visit, (zero, zero, carry))[2]
-
-
 def take(values: Array, rows: Array) -> Array:
     """``values[rows]`` for indices from 0 up, with those past the end reading the last row."""
     return values.at[rows].get(mode="clip", wrap_negative_indices=False)
@@ -101,19 +59,6 @@ def written_out(x: Any) -> Any:
     """
     always = lax.optimization_barrier(np.True_)
     return lax.cond(always, lambda x: x, lambda x: jax.tree.map(jnp.zeros_like, x), x)
-
-
-def _set_bit(word: Array, from_top: Array) -> Array:
-    """The position of the set bit that is number ``from_top`` from the top."""
-    position = jnp.zeros_like(word)
-    for stride in (16, 8):
-        above = lax.population_count(word >> stride).astype(jnp.int32)
-        higher = above >= from_top
-        position += jnp.where(higher, stride, 0).astype(word.dtype)
-        word = jnp.where(higher, word >> stride, word & (2**stride - 1))
-        from_top -= jnp.where(higher, 0, above)
-    entry = word * 8 + (from_top - 1).astype(word.dtype)
-    return (position + take(jnp.asarray(_SET_BITS), entry)).astype(jnp.int32)
 
 
 def _plan(rows: Any, size: int) -> tuple[int, int, int]:
