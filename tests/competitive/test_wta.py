@@ -31,7 +31,7 @@ def test_one_row_is_the_textbook_step(key):
 
 
 def test_dot_product_on_normalised_weights(key):
-    state, _ = step(key, [[5, 0], [0, 1]], [[3, 4]], learning_rate=0.5, metric="dot")
+    state, _ = step(key, [[5, 0], [0, 1]], [[3, 4]], learning_rate=0.5, metric="cosine")
     np.testing.assert_allclose(state.prototypes, [[1, 0], np.array([1, 3]) / 10**0.5], rtol=1e-6)
 
 
