@@ -1,19 +1,21 @@
 import dataclasses
 import json
+import os
 import subprocess
 import sys
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors
 import safetensors.numpy
 
 import ujax
 from contract import assert_close
-from ujax import wta
-from ujax.core import checkpoint
+from ujax import kmeans
+from ujax.core import saved_tensors, saved_types
 from ujax.core.struct import Struct, static
 
 X = np.random.default_rng(0).normal(size=(64, 3)).astype(np.float32)
@@ -35,7 +37,7 @@ def rewrite(path, old="", new="", **changes):
         metadata = file.metadata()
     tensors = safetensors.numpy.load_file(path)
     layout = metadata["layout"].replace(old, new)
-    metadata |= {"layout": layout, "sha256": checkpoint._checksum(layout, tensors), **changes}
+    metadata |= {"layout": layout, "sha256": saved_tensors.checksum(layout, tensors), **changes}
     safetensors.numpy.save_file(tensors, path, metadata)
 
 
@@ -59,12 +61,58 @@ def test_every_kind_of_leaf_comes_back_as_it_was(path):
 
 
 def test_a_vmapped_state_loads_by_its_public_name(path, key):
-    states = jax.vmap(lambda rate: wta.init(key, X, 3, learning_rate=rate))(jnp.array([0.1, 0.2]))
+    states = jax.vmap(lambda memory: kmeans.init(key, X, 3, memory=memory))(jnp.array([0.1, 0.2]))
     ujax.save(path, states)
     assert_close(ujax.load(path), states, tol=0)
     with safetensors.safe_open(path, "numpy") as file:
-        assert json.loads(file.metadata()["layout"])["tree"]["type"] == "wta.State"
+        assert json.loads(file.metadata()["layout"])["tree"]["type"] == "kmeans.State"
         assert file.get_tensor(".prototypes").shape == (2, 3, 3)
+
+
+@pytest.mark.parametrize("name", saved_types.TYPES)
+def test_each_saved_name_is_one_class(name):
+    assert saved_types.type_name(saved_types.named_type(name)) == name
+
+
+def test_results_load_whole_in_a_process_that_has_imported_no_rule(path, key):
+    results = kmeans.fit(key, X, 3), kmeans.select_k(key, X, [3]), ujax.Batch(X)
+    ujax.save(path, results)
+    for loaded in (ujax.load(path), ujax.load(path, like=results)):
+        assert jax.tree.structure(loaded) == jax.tree.structure(results)
+        assert_close(loaded, results, tol=0)
+    script = f"import sys, ujax; ujax.load({str(path)!r}); assert 'flax' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_the_names_of_columns_come_from_the_file_and_not_from_like(path, key):
+    frame = pd.DataFrame(X, columns=list("abc"))
+    named, unnamed = kmeans.init(key, frame, 3), kmeans.init(key, X, 3)
+    ujax.save(path, named)
+    loaded = ujax.load(path, like=unnamed)
+    assert np.array_equal(kmeans.predict(loaded, frame[list("cab")]), kmeans.predict(named, X))
+    ujax.save(path, unnamed)
+    assert ujax.load(path, like=named).header is None
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    ujax.save("~/m", X)
+    assert os.listdir(tmp_path) == ["home"] and os.listdir(tmp_path / "home") == ["m"]
+    assert np.array_equal(ujax.load("~/m"), X)
+
+
+def test_saving_follows_a_link_and_keeps_the_mode(path):
+    link = path.with_name("link")
+    link.symlink_to(path.name)
+    ujax.save(link, X)
+    for mode in (0o600, 0o664):
+        path.chmod(mode)
+        ujax.save(link, X + mode)
+        assert link.is_symlink() and path.stat().st_mode & 0o777 == mode
+        assert np.array_equal(ujax.load(path), X + mode)
+    with pytest.raises(IsADirectoryError, match=path.parent.name):
+        ujax.save(path.parent, X)
 
 
 def test_the_users_own_code_needs_like(path):
@@ -73,6 +121,13 @@ def test_the_users_own_code_needs_like(path):
         ujax.load(path)
     loaded = ujax.load(path, like=Mine(jnp.zeros(3), abs))
     assert loaded.rule is abs and loaded.w.tolist() == [0, 1, 2]
+    for like, message in [
+        (Mine(jnp.zeros(2), abs), r"shape \(3,\), not \(2,\)"),
+        (Mine(None, abs), "only the file has .w"),
+        (jnp.zeros(3), "only the file has your Mine"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            ujax.load(path, like=like)
 
 
 @pytest.mark.parametrize(
@@ -114,8 +169,8 @@ def test_foreign_newer_and_missing_files_are_told_apart(path):
     with pytest.raises(ValueError, match="did not write"):
         ujax.load(path)
     ujax.save(path, X)
-    rewrite(path, version="2")
-    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+    rewrite(path, version="3")
+    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
         ujax.load(path)
 
 
@@ -172,7 +227,8 @@ def test_a_killed_run_resumes_and_ends_bit_for_bit_as_an_unbroken_one(path):
     exec(RUN, script)
     # A run that began again would not have this mark in its history.
     saved = ujax.load(path)
-    saved["history"][1][0] = -5
+    (watched,) = [leaf for leaf in saved["run"]["rest"] if leaf.ndim and leaf.dtype.kind == "i"]
+    watched[0] = -5
     ujax.save(path, saved)
 
     (state, history), (unbroken, whole) = script["run"](path), script["run"]()

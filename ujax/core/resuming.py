@@ -92,8 +92,7 @@ class Checkpoint:
 
 def salvage(path: str | os.PathLike[str], like: Any = None) -> Any:
     """The state that a checkpoint had reached. ``like`` is as for `ujax.load`."""
-    try:  # Version 0.2 kept a large k-means run's state inside its bounds.
-        checkpoint.load(path, part=["run", "state", "margin"])
-        return checkpoint.load(path, like, part=["run", "state", "state"])
-    except KeyError:
+    try:
         return checkpoint.load(path, like, part=["run", "state"])
+    except KeyError:
+        raise ValueError(f"{path} is not a checkpoint. Open it with ujax.load.") from None

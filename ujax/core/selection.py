@@ -1,6 +1,5 @@
 """Choose k: the candidates, the folds that score them, and the result."""
 
-import dataclasses
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
@@ -10,6 +9,7 @@ from jax import Array
 
 from ujax.core import validation
 from ujax.core.source import Source
+from ujax.core.struct import Struct
 from ujax.core.tracing import NotTraceable, is_traced
 from ujax.numerics import noise
 
@@ -21,8 +21,7 @@ _COMMON = 0.05
 _CELLS_AT_ONCE = 2**20
 
 
-@dataclasses.dataclass(frozen=True)
-class Selection(Generic[State]):
+class Selection(Generic[State], Struct):
     """The chosen ``k`` and its ``state``, with a score for each of ``ks``. Higher is better.
 
     ``curves`` holds other measures for each of ``ks``. They are also attributes, as are the
