@@ -165,13 +165,13 @@ def test_samples_have_the_mixtures_moments(key, blobs, kind):
 
 
 @pytest.mark.parametrize(
-    ("method", "kinds"), [("bic", ["spherical", "full"]), ("held_out", "full")]
+    ("method", "kinds"), [("bic", ["spherical", "full"]), ("cv", "full")]
 )
 def test_select_k_finds_the_number_and_the_shape(key, blobs, method, kinds):
     x, y = blobs
     chosen = gmm.select_k(key, x, range(1, 6), covariance=kinds, method=method, start="k-means++")
     assert (chosen.k, chosen.covariance, chosen.state.means.shape) == (3, "full", (3, 2))
-    assert chosen.scores["full"].shape == (5,) and agreement(chosen.state, x, y) > 0.98
+    assert chosen.curves["full"].shape == (5,) and agreement(chosen.state, x, y) > 0.98
 
 
 def test_restarts_keep_one_whole_run_and_the_likeliest(key, blobs):
@@ -289,11 +289,11 @@ def test_new_data_of_one_shape_compiles_nothing(key, blobs, no_compiles):
         ({"k": 5}, "only 4 rows"),
         ({"covariance": "round"}, "covariance must be one of"),
         ({"start": np.zeros((3, 2))}, "start has shape"),
-        ({"y": [0, 1, 2, -1]}, "classes must be 0 to 1"),
+        ({"y": [0, 1, 2, -1]}, "only classes 0 to 1"),
         ({"weight": [1, 1, 1, -1]}, "weight must be"),
         ({"memory": 2}, "memory must be"),
         ({"restarts": 0}, "restarts must be"),
-        ({"restarts": 2, "checkpoint": "unused"}, "needs restarts=1"),
+        ({"restarts": 10**9}, "restarts must be at most"),
     ],
 )
 def test_bad_input_is_named(key, changes, message):

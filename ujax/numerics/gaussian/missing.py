@@ -20,7 +20,6 @@ from ujax.numerics.gaussian.density import (
     product,
     scatter,
 )
-from ujax.numerics.tiles import written_out
 
 
 class Completed(NamedTuple):
@@ -51,9 +50,7 @@ def complete(g: Gaussians, x: Array, differentiable: bool = False) -> Completed:
     passes = width if differentiable else ordinal.max()
 
     def without(vectors: Array, unit: Array) -> Array:
-        along = (unit * vectors).sum(1, keepdims=True)
-        # jaxlib 0.10.2 gives wrong numbers if it fuses this with a unit that components share.
-        return vectors - unit * (along if len(unit) == len(vectors) else written_out(along))
+        return vectors - unit * (unit * vectors).sum(1, keepdims=True)
 
     def project(i: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         basis, white, log_peak = carry

@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from ujax.numerics.gaussian import density, expansion, missing
 from ujax.numerics.gaussian.density import Evaluated, Gaussians, Moments
-from ujax.numerics.tiles import map_tiles, sum_tiles, written_out
+from ujax.numerics.tiles import map_tiles, sum_tiles
 
 # Below this many rows × components × features, the expansion saves less than it costs to compile.
 _DIRECT_WORK = 2**19
@@ -33,12 +33,12 @@ def read(
     g: Gaussians,
     x: Array,
     extra: Any = None,
-    holes: bool | None = None,
+    has_nan: bool | None = None,
 ) -> Any:
     """``function(log_joint, extra)`` for all the rows.
 
     ``log_joint`` is log(weight × density), components × rows. ``extra`` has an entry a row.
-    ``holes`` says whether ``x`` has NaN cells. None finds out as it runs, and compiles both ways.
+    ``has_nan`` says whether ``x`` has NaN cells. None finds out as it runs, and compiles both ways.
     """
 
     def job(x: Array, extra: Any) -> Run:
@@ -47,11 +47,11 @@ def read(
 
         return run
 
-    return _dispatch(job, holes, g, x, extra)
+    return _dispatch(job, has_nan, g, x, extra)
 
 
 def moments(
-    assign: Assign, g: Gaussians, x: Array, extra: Any, weight: Array, holes: bool | None = None
+    assign: Assign, g: Gaussians, x: Array, extra: Any, weight: Array, has_nan: bool | None = None
 ) -> tuple[Moments, Array]:
     """Each component's moments, and the weighted sum of a number a row.
 
@@ -70,7 +70,7 @@ def moments(
 
         return run
 
-    return _dispatch(job, holes, g, x, extra, weight)
+    return _dispatch(job, has_nan, g, x, extra, weight)
 
 
 def fill(assign: Callable[[Array], Array], g: Gaussians, x: Array) -> Array:
@@ -79,30 +79,28 @@ def fill(assign: Callable[[Array], Array], g: Gaussians, x: Array) -> Array:
     def tile(rows: Array) -> Array:
         log_joint, residuals, *_ = missing.complete(g, rows)
         terms = assign(log_joint)[:, None] * (g.means[:, :, None] + residuals)
-        # jaxlib 0.10.2 gives wrong numbers if it fuses that product with its sum.
-        expected = written_out(terms).sum(0)
-        return jnp.where(jnp.isnan(rows), expected.T, rows)
+        return jnp.where(jnp.isnan(rows), terms.sum(0).T, rows)
 
-    return map_tiles(tile, x, _rows_with_holes(g))
+    return map_tiles(tile, x, _rows_with_nan(g))
 
 
 def read_distances(
-    function: Callable[[Array, Array], Any], g: Gaussians, x: Array, holes: bool | None
+    function: Callable[[Array, Array], Any], g: Gaussians, x: Array, has_nan: bool | None
 ) -> Any:
     """``function(distances, rows)``, with squared Mahalanobis distances over the observed cells."""
-    if holes is False:
+    if has_nan is False:
         at_unit_peak = g._replace(log_peak=jnp.zeros_like(g.log_peak))
         return read(lambda joint, rows: function(-2 * joint, rows), at_unit_peak, x, x, False)
 
     def tile(rows: Array) -> Any:
         return function(jnp.square(missing.complete(g, rows).white).sum(1), rows)
 
-    return map_tiles(tile, x, _rows_with_holes(g))
+    return map_tiles(tile, x, _rows_with_nan(g))
 
 
 def read_columns(function: Callable[[Array, Array, Array], Any], g: Gaussians, x: Array) -> Any:
     """``function`` of `missing.column_views`, for all the rows."""
-    size = _rows_with_holes(g)
+    size = _rows_with_nan(g)
     return map_tiles(lambda rows: function(*missing.column_views(g, rows)), x, size)
 
 
@@ -123,7 +121,7 @@ def draw(key: Array, g: Gaussians, n: int) -> Array:
     return map_tiles(tile, (chosen, noise), max(1, 4 * _TILE_FLOATS // g.means.size))
 
 
-def _rows_with_holes(g: Gaussians) -> int:
+def _rows_with_nan(g: Gaussians) -> int:
     """Each such row may need as many numbers as all the covariances' factors."""
     return max(1, min(_tile_rows(4 * g.means.size), 2**24 // g.factor.size))
 
@@ -133,15 +131,15 @@ def _tile_rows(floats_a_row: int) -> int:
 
 
 def _choose(
-    job: Callable[..., Run], holes: bool | None, plain: bool, g: Gaussians, x: Array, *rest: Any
+    job: Callable[..., Run], has_nan: bool | None, plain: bool, g: Gaussians, x: Array, *rest: Any
 ) -> Any:
     run = job(x, *rest)
 
-    def with_holes() -> Any:
+    def with_nan() -> Any:
         evaluate = partial(missing.evaluate, g, differentiable=plain)
-        return run(evaluate, _rows_with_holes(g), lambda sums: sums)
+        return run(evaluate, _rows_with_nan(g), lambda sums: sums)
 
-    def without_holes() -> Any:
+    def without_nan() -> Any:
         pays = expansion.feature_count(g) <= min(8 * g.means.size, _MOST_FEATURES)
         if plain or not pays or len(x) * g.means.size <= _DIRECT_WORK:
             return run(partial(density.evaluate, g), _tile_rows(g.means.size), lambda sums: sums)
@@ -149,17 +147,19 @@ def _choose(
         size = _tile_rows(expansion.feature_count(g) + len(g.means))
         return run(partial(expansion.evaluate, g, plan), size, partial(expansion.recentre, g, plan))
 
-    if holes is None:
+    if has_nan is None:
         # The checkpoint keeps a gradient on complete rows from storing the other branch's loops.
-        return lax.cond(jnp.isnan(x.sum()), jax.checkpoint(with_holes), without_holes)
-    return with_holes() if holes else without_holes()
+        return lax.cond(jnp.isnan(x.sum()), jax.checkpoint(with_nan), without_nan)
+    return with_nan() if has_nan else without_nan()
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _dispatch(job: Callable[..., Run], holes: bool | None, *arrays: Any) -> Any:
-    return _choose(job, holes, False, *arrays)
+def _dispatch(job: Callable[..., Run], has_nan: bool | None, *arrays: Any) -> Any:
+    return _choose(job, has_nan, False, *arrays)
 
 
 @_dispatch.defjvp
-def _dispatch_jvp(job: Callable[..., Run], holes: bool | None, primals: Any, tangents: Any) -> Any:
-    return jax.jvp(partial(_choose, job, holes, True), primals, tangents)
+def _dispatch_jvp(
+    job: Callable[..., Run], has_nan: bool | None, primals: Any, tangents: Any
+) -> Any:
+    return jax.jvp(partial(_choose, job, has_nan, True), primals, tangents)

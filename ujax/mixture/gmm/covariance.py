@@ -4,24 +4,36 @@ A state stores them as scikit-learn does. The kernels take matrices or diagonals
 axis of length k, or 1 when tied.
 """
 
-from typing import Literal
+from typing import Any, Literal
 
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ujax.core.tracing import namespace
 from ujax.numerics.gaussian.density import factorize, product
 
 Covariance = Literal["full", "tied", "diag", "spherical"]
 
 
-def widen(kind: Covariance, stored: Array, features: int) -> Array:
+def has_matrices(kind: Covariance) -> bool:
+    """Whether columns may be correlated within a component."""
+    return kind in ("full", "tied")
+
+
+def shape(kind: Covariance, k: int, features: int) -> tuple[int, ...]:
+    """That of the stored covariances."""
+    each = (features,) * (2 if has_matrices(kind) else kind == "diag")
+    return each if kind == "tied" else (k, *each)
+
+
+def widen(kind: Covariance, stored: Any, features: int) -> Any:
     """Stored covariances in the kernels' form."""
     if kind == "spherical":
-        return jnp.broadcast_to(stored[:, None], (len(stored), features))
+        return namespace(stored).broadcast_to(stored[:, None], (len(stored), features))
     return stored[None] if kind == "tied" else stored
 
 
-def narrow(kind: Covariance, wide: Array) -> Array:
+def narrow(kind: Covariance, wide: Any) -> Any:
     """The inverse of `widen`. Unequal variances are averaged into a spherical one."""
     return wide.mean(1) if kind == "spherical" else wide[0] if kind == "tied" else wide
 
@@ -32,31 +44,24 @@ def from_variances(kind: Covariance, variances: Array, k: int) -> Array:
     return narrow(kind, jnp.broadcast_to(one, (k, *one.shape)))
 
 
-def variances(wide: Array) -> Array:
+def widened_by(kind: Covariance, stored: Any, variances: Any) -> Any:
+    """Stored covariances with these added along the columns. A sphere takes the least of them."""
+    if kind == "spherical":
+        return stored + variances.min()
+    added = namespace(variances).diag(variances) if has_matrices(kind) else variances
+    return stored + (added if kind == "tied" else added[None])
+
+
+def variances(wide: Any) -> Any:
     """Each component's variance along each column."""
-    return wide if wide.ndim == 2 else jnp.diagonal(wide, axis1=1, axis2=2)
+    return wide if wide.ndim == 2 else wide.diagonal(axis1=1, axis2=2)
 
 
-def parameter_count(kind: Covariance, k: Array, features: int) -> Array:
+def parameter_count(kind: Covariance, k: Any, features: int) -> Any:
     """The free parameters in the covariances of ``k`` components."""
     triangle = features * (features + 1) // 2
     counts = {"full": triangle, "tied": 0, "diag": features, "spherical": 1}
     return k * counts[kind] + (triangle if kind == "tied" else 0)
-
-
-def resolution(sample: Array, mean: Array, variance: Array, thinning: int) -> Array:
-    """Each column's squared resolution: the median gap between its distinct values.
-
-    It scales with the column's unit, yet unlike the variance it does not grow when clusters move
-    apart. On rounded data it is the rounding step, below which a variance means nothing. A
-    ``sample`` of one row in ``thinning`` has wider gaps, so a lower quantile stands in.
-    """
-    gaps = jnp.diff(jnp.sort(sample.T, axis=1), axis=1, append=jnp.nan)
-    real = gaps > 0
-    middle = jnp.maximum(real.sum(1, keepdims=True) - 1, 0) // (2 * thinning)
-    gap = jnp.take_along_axis(jnp.sort(jnp.where(real, gaps, jnp.inf), axis=1), middle, axis=1)
-    if_constant = 1e-6 * jnp.where(mean == 0, 1, mean**2)
-    return jnp.where(variance > 0, jnp.minimum(gap[:, 0] ** 2, variance), if_constant)
 
 
 def raise_to_floor(kind: Covariance, wide: Array, floor: Array, summed: Array) -> Array:

@@ -1,19 +1,15 @@
 """The M step's arithmetic: running averages that neither cancel nor stall in float32."""
 
-from typing import TYPE_CHECKING
-
 import jax.numpy as jnp
 from jax import Array
 
-from ujax.mixture import covariance as shapes
+from ujax.mixture.gmm import covariance as shapes
+from ujax.mixture.gmm.state import State
 from ujax.numerics.gaussian.density import Moments
 from ujax.numerics.sums import compensated_add, divide
 
-if TYPE_CHECKING:
-    from ujax.mixture.gmm import State
 
-
-def merge(state: "State", moments: Moments, memory: Array) -> "State":
+def merge(state: State, moments: Moments, memory: Array) -> State:
     """The parameters of the new rows' ``moments`` pooled with ``memory`` times the old counts.
 
     Past rows need no sums of their own: the current parameters are their moments.
@@ -48,7 +44,7 @@ def merge(state: "State", moments: Moments, memory: Array) -> "State":
 
 
 def _covariances(
-    state: "State", second: Array, drift: Array, past: Array, mass: Array, total: Array
+    state: State, second: Array, drift: Array, past: Array, mass: Array, total: Array
 ) -> tuple[Array, Array]:
     """The new covariances and their residual. ``drift`` recentres ``second`` on the new means."""
     kind, hyper = state.covariance, state.hyper
@@ -71,7 +67,7 @@ def _covariances(
     return shapes.narrow(kind, new), shapes.narrow(kind, residual)
 
 
-def largest_move(old: "State", new: "State") -> Array:
+def largest_move(old: State, new: State) -> Array:
     """The largest change of a weight, or of a mean or covariance in standard deviations."""
     before, after = (shapes.widen(s.covariance, s.covariances, s.features) for s in (old, new))
     spread = jnp.sqrt(shapes.variances(after))

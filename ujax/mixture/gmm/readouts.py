@@ -1,0 +1,80 @@
+"""What a fitted mixture says about rows."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ujax.core import cells, limits, validation
+from ujax.core.readouts import rowwise, summed
+from ujax.core.tracing import namespace
+from ujax.mixture.gmm import covariance as shapes
+from ujax.mixture.gmm.rule import posterior
+from ujax.mixture.gmm.state import State
+from ujax.numerics.gaussian import passes
+
+
+@rowwise(missing=True, tell_nan="has_nan")
+def log_prob(state: State, x: Any, has_nan: bool | None = None) -> Array:
+    """log p(x) of each row. NaN cells are integrated out."""
+    values = passes.read(lambda joint, _: posterior(joint)[1], state.gaussians, x, None, has_nan)
+    return jnp.where(jnp.isnan(values), -jnp.inf, values)  # So far out that a distance overflowed.
+
+
+@rowwise(missing=True, tell_nan="has_nan")
+def predict_proba(state: State, x: Any, has_nan: bool | None = None) -> Array:
+    """Each component's probability given each row, rows × k."""
+    shares = passes.read(lambda joint, _: posterior(joint)[0].T, state.gaussians, x, None, has_nan)
+    return jnp.where(jnp.isnan(shares), state.weights[None], shares)
+
+
+encode = predict_proba
+
+
+@rowwise(missing=True, tell_nan="has_nan")
+def predict(state: State, x: Any, has_nan: bool | None = None) -> Array:
+    """The index of each row's likeliest component."""
+    return passes.read(lambda joint, _: joint.argmax(0), state.gaussians, x, None, has_nan)
+
+
+@rowwise(missing=True)
+def impute(state: State, x: Any) -> Array:
+    """``x`` with each NaN cell replaced by its expectation given the rest of its row."""
+    return passes.fill(lambda log_joint: posterior(log_joint)[0], state.gaussians, x)
+
+
+def sample(state: State, key: Array, n: int) -> Array:
+    """``n`` new rows."""
+    n = validation.size("n", n)
+    limits.check(f"A sample of {n:,} rows", n * state.features, state.dtype, copies=3)
+    return _sample(state, validation.key(key), n)
+
+
+@partial(jax.jit, static_argnames="n")
+def _sample(state: State, key: Array, n: int) -> Array:
+    return passes.draw(key, state.gaussians, n)
+
+
+def parameter_count(state: State) -> Any:
+    """The number of free parameters."""
+    k, d = namespace(state).asarray(state.hyper.active), state.features
+    return k - 1 + k * d + shapes.parameter_count(state.covariance, k, d)
+
+
+def aic(state: State, x: Any, weight: Any = None) -> Array:
+    """Akaike's information criterion. Lower is better."""
+    return _criterion(state, summed(log_prob, state, x, weight)[0], 2)
+
+
+def bic(state: State, x: Any, weight: Any = None) -> Array:
+    """The Bayesian information criterion, with weights as counts of rows. Lower is better."""
+    log_likelihood, rows = summed(log_prob, state, x, weight)
+    return _criterion(state, log_likelihood, namespace(rows).log(rows))
+
+
+def _criterion(state: State, log_likelihood: Array, price: Any) -> Array:
+    xp = namespace(state, log_likelihood, price)
+    value = price * parameter_count(state) - 2 * xp.asarray(log_likelihood)
+    return cells.placed(value.astype(state.dtype))
