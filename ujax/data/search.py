@@ -51,7 +51,7 @@ def mixture(key: Array, z: Any, most: int | None, options: dict[str, Any]) -> tu
 
     def select(rows: np.ndarray, ks: list[int]) -> tuple[Any, Any]:
         chosen = ujax.gmm.select_k(key, rows, ks, **options)
-        return chosen, chosen.scores[chosen.covariance]
+        return chosen, -chosen.scores
 
     # BIC rewards a component that collapses on fewer rows than it has columns.
     limit = max(min(len(z), _ROWS) // (2 * z.shape[1] + 2), 1)
