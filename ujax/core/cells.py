@@ -134,6 +134,7 @@ def _largest(dtype: DTypeLike) -> float:
     return math.sqrt(jnp.finfo(dtype).max) * 1e-4
 
 
+@np.errstate(invalid="ignore")  # Infinity is for `check_cells` to refuse.
 def check_cast(x: np.ndarray, dtype: DTypeLike, name: str = "x") -> None:
     """Refuse a column whose differences the cast would round away, such as timestamps."""
     if np.can_cast(x.dtype, dtype):
