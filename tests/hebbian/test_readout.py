@@ -66,7 +66,7 @@ def test_dependent_columns_are_fine_with_no_ridge(key, rows):
         (None, {}, "y must hold"),
         ([0, 1, -2], {}, "y holds -2"),
         ([0.0, 1, np.inf], {}, "y holds infinity"),
-        ([np.nan] * 3, {}, "y has no row"),
+        ([np.nan] * 3, {}, "y has NaN in every row"),
         ([0, 1, 1], {"learning_rate": 1e6}, "diverged.*learning_rate"),
     ],
 )

@@ -99,7 +99,10 @@ class _Reader:
 
     def _record(self, name: str, fields: dict[str, Any]) -> Any:
         if self.file.version == 1:
-            name, fields = saved_versions.upgraded(name, fields)
+            todays, fields = saved_versions.upgraded(name, fields)
+            if todays is None:
+                return fields
+            name = todays
         cls = saved_types.named_type(name) or _unknown(name)
         try:
             record = cls(**fields)

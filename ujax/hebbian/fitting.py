@@ -1,95 +1,119 @@
-"""The default way to train Oja's and Sanger's units on rows in memory."""
+"""Fit Oja's or Sanger's units.
 
-from typing import Any
+Only with a ``learning_rate`` does `fit` run the rule's own equation. Without one it runs faster
+algorithms that have the same fixed point:
+
+- On a small table, exact PCA (`exact`).
+- Otherwise subspace iteration, which is the self-tuned step (`sketch`) on all the rows. It starts
+  from exact PCA of a sample or, on many columns, from that step over a stream of samples.
+- Given a ``batch_size``, that step on mini-batches.
+"""
+
+from typing import Any, Literal
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 
-from ujax.core import schedules, validation
-from ujax.core.batch import Batch
-from ujax.core.driver import DivergedError, History
-from ujax.core.loops import converge, loop_options, train
-from ujax.hebbian.linear import (
-    Rule,
-    State,
-    Statistics,
-    apply,
-    init,
-    rows_a_tile,
-    statistics,
-    update,
-)
-from ujax.numerics.tiles import sum_tiles, take
+from ujax.core import cells, fitting, passes, schedules, validation
+from ujax.core.history import DivergedError, History
+from ujax.core.source import Source
+from ujax.core.tracing import is_traced
+from ujax.core.validation import Data
+from ujax.hebbian import exact, start
+from ujax.hebbian.linear import Info, State, apply, statistics, update
+from ujax.hebbian.start import Rule
 
-_SMALL_CELLS = 2**22  # Up to here, full passes cost less than compiling a head start.
-_HEAD_START_STEPS = 64
+_FEW_COLUMNS = 256  # Their covariance is factored in a few milliseconds.
+_SMALL_CELLS = 2**21
+_SAMPLE_CELLS = 2**17
+_ROWS_AN_AXIS = 16  # In a sample.
+_STREAM_STEPS = 16
 
 
 def fit(
     rule: type[Rule],
     key: Array,
-    x: Any,
+    x: Data,
     k: int,
     *,
     weight: Any = None,
+    batch_size: int | Literal["auto"] | None = "auto",
     epochs: int | None = None,
+    mesh: Mesh | None = None,
     **options: Any,
 ) -> tuple[Rule, History]:
-    """Train ``k`` units. The other options are those of `linear.init` and of the loop.
+    """Train ``k`` units of a ``rule``.
 
-    By default a streamed sample gets close, and `ujax.converge` then takes full passes until each
-    axis is within about ``tol=0.03`` radians. Given a ``learning_rate``, ``epochs`` or
-    ``batch_size``, the loop is `ujax.train`, for 10 epochs by default.
+    Args:
+        weight: A weight a row.
+        batch_size: Rows a step, or None for all. By default it is 32 with a ``learning_rate``,
+            and otherwise None.
+        epochs: Passes over the rows.
+        mesh: Split the rows over these devices.
     """
-    data = validation.dataset(x, weight=weight, mesh=options.pop("mesh", None))
-    data = Batch(data.x, weight=data.weight)
-    online = epochs, options.get("learning_rate"), options.get("batch_size")
-    if any(option is not None for option in online):
-        loop = loop_options(options, train)
-        loop["epochs"] = 10 if epochs is None else epochs
-        state, history = train(update, init(rule, key, data, k, **options), data, key=key, **loop)
+    data = validation.dataset(x, weight=weight, mesh=mesh).replace(y=None)
+    has_rate = options.get("learning_rate") is not None
+    size: Any = (32 if has_rate else None) if str(batch_size) == "auto" else batch_size
+    # A set number of passes, unlike a tolerance, can be differentiated.
+    is_counted = epochs is not None and all(options.get(n) is None for n in ("tol", "max_steps"))
+    if has_rate or size is not None or (is_counted and "sampler" not in options):
+        plan = fitting.mini_batches(options, len(data), size, epochs)
+    else:
+        plan = fitting.plan(options, len(data), None, epochs, max_steps=100, tol=0.03)
+    state = start.unplaced(rule, key, data, k, **options)
+    if has_rate or size is not None:
+        state, history = plan.run(update, cells.placed(state), data, key)
         _check_stable(state)
         return state, history
 
-    loop = {"max_steps": 100, "tol": 0.03} | loop_options(options, converge)
-    options.pop("batch_size", None)
-    few = validation.sample(data)
-    state = init(rule, key, few, k, **options)
-    hyper = state.hyper
-    if data.x.size > _SMALL_CELLS:
-        state = _head_start(state, few)
-    forgetful = hyper.replace(memory=validation.number("memory", 0, state.dtype))
-    state, history = converge(update, state.replace(hyper=forgetful), data, **loop)
-    return state.replace(hyper=hyper), history
+    memory = state.hyper.memory
+    if data.features > _FEW_COLUMNS:
+        state = _streamed(_remembering(state, 1), data)
+    elif len(data) * data.features > _SMALL_CELLS:
+        rows = max(_SAMPLE_CELLS // data.features, _ROWS_AN_AXIS * data.features)
+        state = exact.solved(state, data.sample(most=rows))
+    else:
+        state = exact.solved(state, data.sample(most=len(data)))
+        if plan.options.keys() == {"max_steps", "tol"} and not is_traced(state, plan.options):
+            validation.scalar("tol", plan.options["tol"])
+            return _finished(state, plan.steps)
+    state, history = plan.run(update, _remembering(state, 0), data, key)
+    return cells.placed(_remembering(state, memory)), history
 
 
-@jax.jit
-def _head_start(state: Rule, data: Batch) -> Rule:
-    """Stream a bounded sample in batches that each span the data, which saves full passes."""
+def _remembering(state: Rule, memory: Any) -> Rule:
+    memory = validation.scalar("memory", memory, state.dtype)
+    return state.replace(hyper=state.hyper.replace(memory=memory))
+
+
+def _finished(state: Rule, steps: int) -> tuple[Rule, History]:
+    """What the loop would return from the fixed point, if nothing watches or records it."""
+    info = Info(*(np.full(steps, value, state.dtype) for value in (state.residual_variance, 0)))  # type: ignore[arg-type]
+    one: Any = np.int32(1)
+    return cells.placed((state.replace(step=one), History(info, None, one, np.True_)))  # type: ignore[arg-type]
+
+
+def _streamed(state: Rule, data: Source) -> Rule:
+    """Step through a few samples that each span the data, which saves full passes."""
     assert state.sketch is not None
-    n, tile = len(data.x), rows_a_tile(state.sketch.axes)
-    size = min(n, max(tile, 16 * len(state.sketch.axes)))
-    # With an axis for every column, a full pass is exact from any start.
-    steps = min(n // size, 2 if len(state.sketch.axes) == state.features else _HEAD_START_STEPS)
-    rows = np.linspace(0, n - 1, steps * min(n // steps, 2 * size), dtype=np.int32)
-
-    def step(state: Rule, rows: Any) -> tuple[Rule, None]:
-        # Rows are gathered a tile at a time, so that they stay in the cache.
-        def of_tile(rows: Array, weight: Array) -> Statistics:
-            weight = weight if data.weight is None else weight * take(data.weight, rows)
-            return statistics(state, Batch(take(data.x, rows), weight=weight))
-
-        stats = sum_tiles(of_tile, rows, jnp.ones(len(rows), state.dtype), tile)
-        return apply(state, stats)[0], None
-
-    return jax.lax.scan(step, state, rows.reshape(-1, steps).T)[0]
+    least = 1 << (_ROWS_AN_AXIS * len(state.sketch.axes) - 1).bit_length()
+    size = least * (4 if len(data) >= 4 * least * _STREAM_STEPS else 1)
+    steps = min(len(data) // size, _STREAM_STEPS)
+    if steps < 2 or len(data) * data.features <= 2 * _SMALL_CELLS:
+        return state
+    samples = np.linspace(0, len(data) - 1, steps * size, dtype=np.int32).reshape(-1, steps).T
+    if is_traced(state, data):
+        return jax.lax.scan(update, state, data.take(jax.device_put(samples)))[0]
+    for rows in samples:
+        state = apply(state, passes.total(statistics, state, data.subset(rows)))[0]
+    return state
 
 
 def _check_stable(state: State) -> None:
     """Just past the edge of stability the weights stay finite, but oscillate for ever."""
-    if state.covariance is None or validation.is_traced(state):
+    if state.covariance is None or is_traced(state):
         return
     rate = float(schedules.at(state.hyper.learning_rate, state.step - 1))
     if rate * np.linalg.eigvalsh(state.covariance)[-1] > 1:

@@ -9,13 +9,16 @@ principal component and grows without bound. There is no fixed point, so there i
 
 from typing import Any
 
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from ujax.core import cells
+from ujax.core.fitting import entry
 from ujax.core.schedules import Schedule
-from ujax.hebbian import linear
+from ujax.core.validation import Data
+from ujax.hebbian import linear, start
 from ujax.hebbian.linear import update
+from ujax.hebbian.products import products
 from ujax.hebbian.projection import encode
 
 __all__ = ["State", "delta", "encode", "init", "update"]
@@ -23,20 +26,22 @@ __all__ = ["State", "delta", "encode", "init", "update"]
 
 class State(linear.State):
     @staticmethod
-    def limits(k: int) -> np.ndarray:
-        """The sum is empty."""
-        return np.zeros((k, k), bool)
-
-
-def init(
-    key: Array, x: Any, k: int = 1, *, learning_rate: Schedule = 0.01, **options: Any
-) -> State:
-    """Make ``k`` units for rows like ``x``. The options are those of `linear.init`."""
-    if learning_rate is None:
-        raise ValueError("Plain Hebb needs a learning_rate. For a self-tuned step, use oja.")
-    return linear.init(State, key, x, k, learning_rate=learning_rate, **options)
+    def pull(w: Array, yx: Array, yy: Array) -> Array:
+        """Δw / η is the product yᵢ x, with nothing to hold it back."""
+        return yx
 
 
 def delta(components: Array, x: Array, weight: Array, learning_rate: ArrayLike) -> Array:
     """Δw for each unit, as a weighted sum over the rows."""
-    return linear.delta(State, components, x, weight, learning_rate)
+    sums = products(components, x, weight)
+    return learning_rate * State.pull(components, sums.yx, sums.yy)
+
+
+@entry(start.unplaced, without=["spare"])
+def init(
+    key: Array, x: Data, k: int = 1, *, learning_rate: Schedule = 0.01, **options: Any
+) -> State:
+    """Make ``k`` random orthonormal units for rows like ``x``."""
+    if learning_rate is None:
+        raise ValueError("Plain Hebb needs a learning_rate. For a self-tuned step, use oja.")
+    return cells.placed(start.unplaced(State, key, x, k, learning_rate=learning_rate, **options))

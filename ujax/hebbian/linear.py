@@ -1,40 +1,34 @@
-"""What Hebb's, Oja's and Sanger's rules share, which is all but the limits of one sum.
+"""The state and the step that Hebb's, Oja's and Sanger's rules share.
 
-    Δwᵢ = η yᵢ (x - Σⱼ yⱼ wⱼ),    yᵢ = wᵢ·x
-
-Each rule's ``State.limits`` says which j enter the sum of unit i. With a ``learning_rate``, a step
-is the batch's mean Δw. Without one, the step sizes come from the data: see `sketch`.
+Each rule gives its own equation, as ``State.pull``. With a ``learning_rate``, a step is the batch's
+mean Δw. Without one, the step sizes come from the data: see `sketch`.
 """
 
-from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
-from ujax.core import limits, schedules, validation
-from ujax.core.batch import Batch, batch_update, unpack
+from ujax.core import schedules
+from ujax.core.batch import batch_update, unpack
+from ujax.core.model import Model
 from ujax.core.schedules import Schedule
 from ujax.core.struct import Struct, static
+from ujax.hebbian.products import Products, products
+from ujax.hebbian.sketch import Sketch, advance
 from ujax.numerics.running import Mean
-from ujax.hebbian.sketch import Sketch, advance, nearest_basis, orthonormal
-from ujax.numerics.sums import divide, dot, moments, squared_lengths
-from ujax.numerics.tiles import sum_tiles, tile_size
-
-_SAMPLE_CELLS = 2**18  # How much of the data `init` looks at.
+from ujax.numerics.sums import divide, dot
 
 
 class Hyper(Struct):
     learning_rate: Schedule | None
     memory: Array
     active: Array
-    spare: Array
 
 
-class State(Struct):
+class State(Model):
     """``components`` holds the wᵢ, k x features, which act on x less the ``mean``."""
 
     components: Array  # wᵢ, units x features. Those past `active` are zero.
@@ -48,11 +42,21 @@ class State(Struct):
     hyper: Hyper
     center: bool = static()
     whiten: bool = static()
+    spare: int = static()
 
     @staticmethod
-    def limits(k: int) -> np.ndarray:
-        """Whether unit j enters the sum of unit i, as a k x k mask."""
+    def pull(w: Array, yx: Array, yy: Array) -> Array:
+        """The rule's Δw / η, from the products yᵢ x and yᵢ yⱼ."""
         raise NotImplementedError
+
+    def fixed_point(self, axes: Array) -> Array:
+        """Where the rule takes the components, if these are the top principal axes."""
+        raise NotImplementedError
+
+    def masks(self, axes: int) -> tuple[Array, Array]:
+        """Which units are in use, and which of so many axes of a sketch."""
+        active = self.hyper.active
+        return np.arange(self.k) < active, np.arange(axes) < active + self.spare
 
     @property
     def mean(self) -> Array:
@@ -67,7 +71,7 @@ class State(Struct):
         return self.components.shape[-1]
 
     @property
-    def dtype(self) -> Any:
+    def dtype(self) -> np.dtype:
         return self.components.dtype
 
 
@@ -76,100 +80,16 @@ class Info(NamedTuple):
     change: Array  # Roughly the largest angle between a unit and where this batch would have it.
 
 
-class Statistics(NamedTuple):
-    """Weighted sums over rows, with x taken about the state's mean."""
-
-    mass: Array
-    x: Array
-    y: Array
-    xx: Array  # Σ |x|²
-    yx: Array
-    yy: Array
-
-
-Rule = TypeVar("Rule", bound=State)
-
-
-def init(
-    rule: type[Rule],
-    key: Array,
-    x: Any,
-    k: int,
-    *,
-    learning_rate: Schedule | None = None,
-    center: bool = True,
-    memory: ArrayLike = 1.0,
-    whiten: bool = False,
-    spare: int = 16,
-    active: ArrayLike | None = None,
-) -> Rule:
-    """Make ``k`` random orthonormal units for rows like ``x``.
-
-    Args:
-        rule: The rule's state class.
-        key: Draws the start.
-        x: Rows, or a `Batch`.
-        k: The number of units, at most the number of features.
-        learning_rate: η, a number or a schedule. It is stable below 1 / the largest variance for
-            large batches, and 1 / |x|² for single rows. By default the step tunes itself.
-        center: Track the mean and subtract it. If False, the mean stays at 0.
-        memory: The weight that each step leaves to the past. Below 1 it follows a drifting stream.
-        whiten: Have `encode` give uncorrelated outputs of variance 1.
-        spare: Hidden axes beyond k, which speed up the self-tuned step.
-        active: Use only this many units. Unlike k, it can be swept.
-    """
-    key, data, k = validation.key(key), validation.sample(x), validation.size("k", k)
-    features, dtype = data.x.shape[1], data.x.dtype
-    if k > features:
-        raise ValueError(
-            f"k is {k}, but x has only {features} columns, and so only {features} components. "
-            f"Use k={features} or fewer."
-        )
-    if learning_rate is not None:
-        learning_rate = schedules.cast("learning_rate", learning_rate, dtype)
-    hyper = Hyper(
-        learning_rate=learning_rate,
-        memory=validation.number("memory", memory, dtype, high=1),
-        active=validation.number("active", k if active is None else active, "int32", low=1, high=k),
-        spare=validation.number("spare", spare, "int32"),
-    )
-    axes = min(k + validation.size("spare", spare, low=0), features)
-    limits.check(f"Training {k:,} components", axes * features, dtype, copies=16)
-    rows = Batch(data.x, weight=data.weight)
-    return _start(rule, key, rows, hyper, k, axes, bool(center), bool(whiten))
-
-
-def delta(
-    rule: type[State], components: Array, x: Array, weight: Array, learning_rate: ArrayLike
-) -> Array:
-    """Δw for each unit, as a weighted sum over the rows."""
-    return _pull(rule, components, _sums(components, x, weight)) * learning_rate
-
-
-def _pull(rule: type[State], components: Array, sums: Statistics) -> Array:
-    """Σ yᵢ (x - Σⱼ yⱼ wⱼ) over the rows."""
-    return sums.yx - dot(sums.yy * rule.limits(len(components)), components)
-
-
-def _sums(components: Array, x: Array, weight: Array) -> Statistics:
-    y = dot(x, components.T)
-    weighted = y.T * weight[None]
-    squares = squared_lengths(x)
-    sums = dot(weight, x), dot(weight, y), dot(weight, squares), dot(weighted, x), dot(weighted, y)
-    return Statistics(weight.sum(), *sums)
-
-
 @jax.jit
-def statistics(state: State, batch: Any) -> Statistics:
+def statistics(state: State, batch: Any) -> Products:
     """Sum the products of inputs and outputs."""
     x, _, weight = unpack(batch, state.features, state.dtype)
     axes = state.components if state.sketch is None else state.sketch.axes
-    size = rows_a_tile(axes)
-    return sum_tiles(lambda x, weight: _sums(axes, x - state.mean[None], weight), x, weight, size)
+    return products(axes, x, weight, state.mean)
 
 
 @jax.jit
-def apply(state: State, stats: Statistics) -> tuple[State, Info]:
+def apply(state: State, stats: Products) -> tuple[State, Info]:
     """Move the units, the mean and the variances."""
     memory = jnp.where(stats.mass > 0, state.hyper.memory, 1)
     running = state.running.add(stats.x * state.center, stats.mass, memory)
@@ -184,7 +104,7 @@ def apply(state: State, stats: Statistics) -> tuple[State, Info]:
     share = divide(stats.mass, horizon)
 
     # The batch's part in each new moment, once that is taken about the new mean.
-    batch = Statistics(*(divide(value, stats.mass) for value in stats))
+    batch = Products(*(divide(value, stats.mass) for value in stats))
     shift = moved * (moved - 2 * share)
     yx = share * batch.yx + shift * jnp.outer(batch.y, batch.x)
     yy = share * batch.yy + shift * jnp.outer(batch.y, batch.y)
@@ -202,10 +122,10 @@ def apply(state: State, stats: Statistics) -> tuple[State, Info]:
 update = batch_update(statistics, apply)
 
 
-def _textbook_step(state: State, batch: Statistics, share: Array, yy: Array) -> tuple[State, Info]:
+def _textbook_step(state: State, batch: Products, share: Array, yy: Array) -> tuple[State, Info]:
     assert state.covariance is not None
     w, rate = state.components, schedules.at(state.hyper.learning_rate, state.step)
-    pull = _pull(type(state), w, batch)
+    pull = state.pull(w, batch.yx, batch.yy)
     loss = jnp.maximum(batch.xx - 2 * jnp.trace(batch.yy) + jnp.sum(batch.yy * dot(w, w.T)), 0)
     change = divide(jnp.linalg.norm(jax.lax.stop_gradient(pull), axis=1), jnp.diag(batch.yy))
     state = state.replace(
@@ -217,64 +137,15 @@ def _textbook_step(state: State, batch: Statistics, share: Array, yy: Array) -> 
 
 
 def _tuned_step(
-    state: State, old: Sketch, batch: Statistics, share: Array, yx: Array, yy: Array, total: Array
+    state: State, old: Sketch, batch: Products, share: Array, yx: Array, yy: Array, total: Array
 ) -> tuple[State, Info]:
     k, power = state.k, jnp.diag(batch.yy)
-    active, live = _masks(state.hyper, k, len(old.axes))
+    active, live = state.masks(len(old.axes))
     new, remaining = advance(old, 1 - share, yx, yy, share * power, live)
-    # Units that enter each other's sums have no order, so they keep the mixture that they had.
-    mixing = state.limits(k) & state.limits(k).T & jnp.outer(active, active)
     state = state.replace(
-        components=nearest_basis(state.components, new.axes[:k] * active[:, None], mixing),
+        components=state.fixed_point(new.axes[:k] * active[:, None]),
         sketch=new,
         residual_variance=jnp.maximum(total - jnp.sum(new.variances[:k], where=active), 0),
     )
     loss = jnp.maximum(batch.xx - jnp.sum(power[:k], where=active), 0)
     return state, Info(loss, divide(jnp.max(remaining[:k] * active), share))
-
-
-def rows_a_tile(axes: Array) -> int:
-    """Enough rows to fill the cache, and to outweigh adding up a tile's sums."""
-    return max(tile_size(axes.shape[1]), 4 * len(axes))
-
-
-def _masks(hyper: Hyper, k: int, axes: int) -> tuple[Array, Array]:
-    """Which units are in use, and which of the sketch's axes."""
-    return jnp.arange(k) < hyper.active, jnp.arange(axes) < hyper.active + hyper.spare
-
-
-@partial(jax.jit, static_argnums=(0, 4, 5, 6, 7))
-def _start(
-    rule: type[Rule],
-    key: Array,
-    data: Batch,
-    hyper: Hyper,
-    k: int,
-    axes: int,
-    center: bool,
-    whiten: bool,
-) -> Rule:
-    features, dtype = data.x.shape[1], data.x.dtype
-    stride = -(-len(data.x) // max(_SAMPLE_CELLS // features, 16))
-    x, _, weight = unpack(jax.tree.map(lambda leaf: leaf[::stride], data), features, dtype)
-    mean = moments(x, weight)[0] * center
-    tuned = hyper.learning_rate is None
-    active, live = _masks(hyper, k, axes)
-    basis = orthonormal(jax.random.normal(key, (axes if tuned else k, features), dtype))
-    basis *= (live if tuned else active)[:, None]
-    sums = _sums(basis, x - mean[None], divide(weight, weight.sum()))
-    zero = jnp.zeros((), dtype)
-    return rule(
-        components=basis[:k] * active[:, None],
-        # The textbook's step needs a good mean from the first row on, so the sample counts.
-        running=Mean.start(mean, zero if tuned else weight.sum()),
-        total_variance=sums.xx,
-        residual_variance=jnp.maximum(sums.xx - jnp.sum(jnp.diag(sums.yy)[:k], where=active), 0),
-        horizon=zero,
-        covariance=None if tuned else sums.yy,
-        sketch=Sketch(basis, jnp.diag(sums.yy)) if tuned else None,
-        step=jnp.zeros((), jnp.int32),
-        hyper=hyper,
-        center=center,
-        whiten=whiten,
-    )

@@ -10,12 +10,13 @@ With C the covariance, H = A C Aᵀ = L Lᵀ and S = A C, the moved axes are H�
 decomposition of L⁻¹ S gives both their ordered basis and its variances.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ujax.core.tracing import namespace
 from ujax.hebbian.eigen import cholesky, principal, resolution
 from ujax.numerics.sums import divide, dot
 
@@ -49,19 +50,21 @@ def advance(
     return moved, _remaining(outside, past + jnp.diag(yy), variances, live)
 
 
-def nearest_basis(previous: Array, axes: Array, mixing: Array) -> Array:
+def nearest_basis(previous: Any, axes: Any) -> Any:
     """The orthonormal basis of the span of ``axes`` that follows on from ``previous``.
 
-    Row i may draw on axis j where ``mixing[i, j]``. A row that may draw on none is its axis.
+    A row that is zero in both stays so.
     """
-    alone = jnp.diag(~mixing.any(axis=1))
-    return dot(orthonormal(jnp.where(mixing, dot(previous, axes.T), alone)), axes)
+    unused = namespace(axes).diag(~axes.any(axis=1))
+    with jax.default_matmul_precision("highest"):
+        return orthonormal(previous @ axes.T + unused) @ axes
 
 
-def orthonormal(rows: Array) -> Array:
+def orthonormal(rows: Any) -> Any:
     """Gram and Schmidt's basis: each row depends only on those above it."""
-    q, r = jnp.linalg.qr(rows.T)
-    return q.T * jnp.where(jnp.diag(r) < 0, -1, 1)[:, None]
+    xp = namespace(rows)
+    q, r = xp.linalg.qr(rows.T)
+    return xp.where(xp.diag(r)[:, None] < 0, -q.T, q.T)
 
 
 def _remaining(outside: Array, before: Array, after: Array, live: Array) -> Array:
