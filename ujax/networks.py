@@ -20,9 +20,6 @@ softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
 
 CACHED_ROWS = 2**12  # How many a read-out hands to a network at once.
 
-Network = Any
-"""A Flax linen module that returns one array."""
-
 ACTIVATIONS: dict[str, Any] = {
     "relu": jax.nn.relu,
     "silu": jax.nn.silu,
@@ -56,7 +53,8 @@ class MLP(nn.Module):
 
 def default_width(rows: int, features: int) -> int:
     """A layer width from 128 to 500 that the columns call for and the rows can support."""
-    return max(128, min(2 * features, rows // 40, 500))
+    supported = 64 * round(rows / 40 / 64)  # In steps, since each width compiles anew.
+    return max(128, min(2 * features, supported, 500))
 
 
 def widths(hidden: int | Sequence[int]) -> tuple[int, ...]:

@@ -9,15 +9,20 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 import optax
 
 from ujax.core import limits, schedules, validation
-from ujax.core.struct import Struct, static
+from ujax.core.model import Model
+from ujax.core.struct import static
+from ujax.numerics import scales
 
 Optimizer = Callable[[Any], optax.GradientTransformation] | None
 
+_USUAL_NATS = 10  # A Gaussian target is 4.5σ off when it costs so much.
 
-class Learner(Struct):
+
+class Learner(Model):
     """The fields that `step` needs, for a rule's ``State`` to inherit."""
 
     params: Any
@@ -27,7 +32,7 @@ class Learner(Struct):
     optimizer: Optimizer = static()
 
     @property
-    def dtype(self) -> Any:
+    def dtype(self) -> np.dtype:
         return self.hyper.weight_decay.dtype
 
 
@@ -56,6 +61,14 @@ def step(state: Any, loss: Callable[[Any], tuple[jax.Array, Any]]) -> tuple[Any,
     shrunk = jax.tree.map(lambda p: (keep * p).astype(p.dtype) if p.ndim > 1 else p, state.params)
     params = optax.apply_updates(shrunk, updates)
     return state.replace(params=params, opt_state=opt_state, step=state.step + 1), info
+
+
+def tempered(nats: jax.Array, columns: int = 1) -> jax.Array:
+    """Each row's loss on so many target ``columns``, drawn in where it is far above the usual.
+
+    A stray cell then pulls on the weights as a few rows do, however far out it is.
+    """
+    return scales.draw_in(nats, columns * _USUAL_NATS, columns * _USUAL_NATS)
 
 
 def annealed(learning_rate: schedules.Schedule, steps: int) -> schedules.Schedule:

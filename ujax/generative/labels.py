@@ -8,9 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ujax.core import sampling, validation
-from ujax.core.batch import Batch
-from ujax.core.struct import Struct, static
+from ujax.core import cells, sampling, targets, validation
+from ujax.core.batch import Batch, unpack
+from ujax.core.source import Source
+from ujax.core.struct import static
+from ujax.core.tracing import has_tracer, namespace
 from ujax.generative.likelihoods import Likelihood, broadcasting
 from ujax.numerics.sums import divide
 
@@ -18,46 +20,54 @@ from ujax.numerics.sums import divide
 IMPOSSIBLE = -1e4
 
 
-@partial(jax.jit, static_argnames=("classes", "dtype"))
-def frequencies(y: Array, classes: int, dtype: Any, smoothing: float = 0) -> Array:
-    """Each class's share of the labels. ``smoothing`` adds to the counts of those that occur."""
-    counts = jnp.zeros(classes, dtype).at[y].add((y >= 0).astype(dtype))
-    counts += smoothing * (counts > 0)
-    return divide(counts, counts.sum())
+def classified(data: Source, classes: int | None) -> tuple[Source, int]:
+    """`targets.classified`, for the argument ``classes`` as the user gave it."""
+    count = None if classes is None else validation.size("classes", classes, low=2)
+    return targets.classified(data, count)
 
 
-def prior(given: Any, y: Array, classes: int, dtype: Any) -> Array:
+def frequencies(y: Any, weight: Any, classes: int, smoothing: float = 0) -> Any:
+    """Each class's share of the labels' weight. ``smoothing`` adds rows to those that occur."""
+    xp = namespace(y, weight)
+    weight = (y >= 0) * (1.0 if weight is None else weight)
+    room = {"minlength" if xp is np else "length": classes}
+    counts = xp.bincount(xp.maximum(y, 0), weight, **room)
+    counts += smoothing * (counts > 0) * weight.sum() / xp.maximum((weight > 0).sum(), 1)
+    return counts / xp.where(counts.any(), counts.sum(), 1)
+
+
+def prior(given: Any, data: Source, classes: int) -> Any:
     """The ``given`` proportions as probabilities, or else the labels' smoothed frequencies."""
-    seen = frequencies(y, classes, dtype, smoothing=1)
-    if given is None:
-        return seen
-    given = jnp.asarray(given, dtype)
+    seen = frequencies(data.y, data.weight, classes, smoothing=1)
+    given = seen if given is None else cells.numbers("prior", given)
     if given.shape != (classes,):
         raise ValueError(
             f"prior has shape {given.shape}. Pass one number for each of {classes} classes."
         )
-    if not validation.is_traced(given, seen):
-        values = np.asarray(given)
-        if not (np.isfinite(values) & np.where(seen > 0, values > 0, values >= 0)).all():
-            raise ValueError("prior must be finite, at least 0, and above 0 for each class in y.")
-    return given / given.sum()
+    if (
+        not has_tracer(given, seen)
+        and not (np.isfinite(given) & np.where(seen > 0, given > 0, given >= 0)).all()
+    ):
+        raise ValueError("prior must be finite, at least 0, and above 0 for each class in y.")
+    return (given / given.sum()).astype(data.dtype)
 
 
 @partial(jax.jit, static_argnames="classes")
 @broadcasting()
-def mismatch(likelihood: Likelihood, x: Array, y: Array, classes: int) -> Array:
+def mismatch(likelihood: Likelihood, batch: Batch, classes: int) -> Array:
     """From 0 if the labelled rows are spread over the classes as all rows are, to 1 if plainly not.
 
     People often label as many rows of each class, however rare. To see that, rows are counted by
     their nearest class mean.
     """
+    x, y, weight = unpack(batch, likelihood.width, batch.x.dtype)
     values = likelihood.inputs(likelihood.values(x))
-    members = jax.nn.one_hot(y, classes, dtype=x.dtype)
+    members = weight[:, None] * jax.nn.one_hot(y, classes, dtype=x.dtype)
     means = divide(members.T @ values, members.sum(0)[:, None])
     closeness = values @ means.T - (means**2).sum(1) / 2
     nearest = jnp.where(members.any(0), closeness, -jnp.inf).argmax(1)
-    labelled = frequencies(jnp.where(y < 0, -1, nearest), classes, x.dtype)
-    moved = jnp.abs(frequencies(nearest, classes, x.dtype) - labelled).sum() / 2
+    of_all, labelled = (frequencies(nearest, w, classes) for w in (weight, weight * (y >= 0)))
+    moved = jnp.abs(of_all - labelled).sum() / 2
     # So rough a count misplaces up to a tenth of the rows when the labels are a fair sample.
     return jnp.clip((moved - 0.1) / 0.05, 0, 1)
 
@@ -87,7 +97,7 @@ def log(probabilities: Array) -> Array:
     return jnp.where(possible, jnp.log(jnp.where(possible, probabilities, 1)), IMPOSSIBLE)
 
 
-class Mixed(Struct):
+class Mixed(sampling.Sampler):
     """A sampler for `ujax.train` that gives each batch at least ``labelled`` labelled rows.
 
     An epoch sees each unlabelled row once, and cycles through the labelled ones to fill batches
@@ -99,25 +109,28 @@ class Mixed(Struct):
     labelled: int = static(default=50)
     share: Any = None
 
-    def __call__(self, key: Array, data: Batch, batch_size: int) -> tuple[Array, Array]:
-        rows = len(data.x)
-        steps, width = -(-rows // batch_size), batch_size + self.labelled
-        order = sampling.permutation(key, rows)
-        known = data.y[order] >= 0
+    def __call__(
+        self, key: Array, data: Batch, batch_size: int, rows: Any = None
+    ) -> tuple[Array, Array]:
+        length, rows = len(data.x), len(data.x) if rows is None else rows
+        order, is_real = sampling.permutation(key, rows, length), jnp.arange(length) < rows
+        known = is_real & (jnp.asarray(data.y)[order] >= 0)
         n_known = known.sum()
         n_unknown = rows - n_known
         place = jnp.where(known, n_unknown + jnp.cumsum(known), jnp.cumsum(~known)) - 1
-        unlabelled_first = jnp.zeros_like(order).at[place].set(order)
+        unlabelled_first = order.at[jnp.where(is_real, place, length)].set(order, mode="drop")
 
-        dealt = jnp.arange(steps * width).reshape(width, steps).T
-        free = dealt >= n_unknown
-        turn = (jnp.cumsum(free) - 1).reshape(steps, width) % jnp.maximum(n_known, 1)
-        indices = unlabelled_first.at[jnp.where(free, n_unknown + turn, dealt)].get(mode="clip")
+        steps, width = -(-rows // batch_size), jnp.minimum(batch_size, rows) + self.labelled
+        step, slot = jnp.indices((-(-length // batch_size), batch_size + self.labelled))
+        dealt, is_used = slot * steps + step, slot < width
+        free = is_used & (dealt >= n_unknown)
+        turn = (jnp.cumsum(free) - 1).reshape(free.shape) % jnp.maximum(n_known, 1)
+        places = jnp.minimum(jnp.where(free, n_unknown + turn, dealt), rows - 1)
 
         share = n_known / rows if self.share is None else self.share
         slots = free.sum(1, keepdims=True)
         weights = jnp.where(free, divide(share, slots), divide(1 - share, width - slots))
-        return indices, weights * (rows / steps)
+        return unlabelled_first[places], is_used * weights * (rows / steps)
 
 
 def summands(key: Array, log_q: Array, count: int) -> tuple[Array, Array]:

@@ -13,10 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from ujax.core import gradient, limits, validation
-from ujax.core.readouts import Function, rowwise
+from ujax.core import gradient
 from ujax.core.struct import Struct, static
-from ujax.networks import CACHED_ROWS, softplus
+from ujax.core.tracing import has_tracer
+from ujax.networks import softplus
+from ujax.numerics import scales
 
 # In standard deviations of the column. With no floor, tied values would have infinite density.
 MIN_SCALE = 0.05
@@ -29,7 +30,8 @@ class Columns(Struct):
     """Independent columns, each Bernoulli or Gaussian.
 
     A Bernoulli column's value is (x - shift) / scale, the probability of a 1. Any other column's
-    is standardised by ``mean`` and ``std``, after an asinh if ``kind`` is "mixed".
+    is standardised by ``mean`` and ``std``, after an asinh if ``kind`` is "mixed". Beyond
+    ``reach`` it is drawn in, so that a stray cell cannot swamp the loss.
     """
 
     kind: str = static()  # "bernoulli", "gaussian" or "mixed"
@@ -38,6 +40,8 @@ class Columns(Struct):
     scale: jax.Array
     mean: jax.Array
     std: jax.Array
+    reach: jax.Array | None = None
+    extremes: jax.Array | None = None  # Of the training rows. Strays among them are not refused.
 
     @property
     def width(self) -> int:
@@ -53,21 +57,25 @@ class Columns(Struct):
 
     @broadcasting()
     def values(self, x: jax.Array) -> jax.Array:
-        u = (x - self.shift) / self.scale
-        warped = jnp.arcsinh(u) if self.kind == "mixed" else u
-        return self._by_column(jnp.clip(u, 0, 1), (warped - self.mean) / self.std)
+        u, standard = self._standardised(x)
+        drawn_in = standard if self.reach is None else scales.draw_in(standard, 1, self.reach)
+        return self._by_column(jnp.clip(u, 0, 1), drawn_in)
 
     @broadcasting()
     def restore(self, values: jax.Array) -> jax.Array:
         """The inverse of :meth:`values`."""
-        warped = values * self.std + self.mean
+        standard = values if self.reach is None else scales.draw_out(values, 1, self.reach)
+        warped = standard * self.std + self.mean
         u = jnp.sinh(warped) if self.kind == "mixed" else warped
         return self._by_column(values, u) * self.scale + self.shift
 
     def log_jacobian(self, x: jax.Array) -> jax.Array:
         """What turns a log-density of values into one of ``x``."""
         stretch = jnp.hypot(x - self.shift, self.scale) if self.kind == "mixed" else self.scale
-        return -jnp.where(self.binary, jnp.zeros_like(x), jnp.log(stretch * self.std)).sum(-1)
+        logs = jnp.log(stretch * self.std)
+        if self.reach is not None:
+            logs += jnp.log(jnp.hypot(1, jax.nn.relu(abs(self._standardised(x)[1]) - self.reach)))
+        return -jnp.where(self.binary, jnp.zeros_like(x), logs).sum(-1)
 
     def draw(self, key: jax.Array, x: jax.Array) -> jax.Array:
         """Values with each Bernoulli column binarised afresh."""
@@ -91,17 +99,23 @@ class Columns(Struct):
 
     def check(self, x: Any, slack: float = 0.05) -> None:
         """Refuse a Bernoulli column that leaves its range by more than ``slack`` of that range."""
-        if self.kind == "gaussian" or any(isinstance(a, jax.core.Tracer) for a in (x, self.shift)):
+        if self.kind == "gaussian" or has_tracer(x, self):
             return
         x, low, span = np.asarray(x), np.asarray(self.shift), np.asarray(self.scale)
         least, most = x.min(0), x.max(0)
-        outside = (least < low - slack * span) | (most > low + (1 + slack) * span)
+        seen = (low, low) if self.extremes is None else np.asarray(self.extremes)
+        outside = least < np.minimum(low - slack * span, seen[0])
+        outside |= most > np.maximum(low + (1 + slack) * span, seen[1])
         for j in np.flatnonzero(outside & np.asarray(self.binary)):
             raise ValueError(
                 f"x runs from {least[j]:g} to {most[j]:g} in column {j}, whose Bernoulli "
                 f"likelihood covers {low[j]:g} to {low[j] + span[j]:g}. Rescale x (divide 0-255 "
                 'pixels by 255), or fit with likelihood="gaussian".'
             )
+
+    def _standardised(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        u = (x - self.shift) / self.scale
+        return u, ((jnp.arcsinh(u) if self.kind == "mixed" else u) - self.mean) / self.std
 
     def _by_column(self, bernoulli: jax.Array, gaussian: jax.Array) -> jax.Array:
         if self.kind == "mixed":
@@ -172,18 +186,6 @@ class Model(gradient.Learner):
     def check_rows(self, x: Any) -> None:
         """Refuse rows outside the likelihood's support. The loops and the read-outs call this."""
         self.likelihood.check(x)
-
-    def sample_size(self, n: Any) -> int:
-        """``n``, if there is memory to generate that many rows at once."""
-        n, layers = validation.size("n", n), jax.tree.leaves(self.params)
-        widest = max(leaf.shape[-1] for leaf in layers if leaf.ndim)
-        limits.check(f"A sample of {n:,} rows", n * widest, self.dtype, copies=3)
-        return n
-
-
-def readout(function: Function, width: str = "features") -> Function:
-    """`rowwise`, for a function that calls NumPyro."""
-    return rowwise(width=width, most_rows=CACHED_ROWS)(broadcasting()(function))
 
 
 def normal(outputs: jax.Array, min_scale: float = 1e-4) -> dist.Normal:
