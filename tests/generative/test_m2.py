@@ -12,7 +12,10 @@ from scipy.stats import entropy
 import ujax
 from contract import assert_close, plain
 from ujax import m1m2, m2, tsvm
+from ujax.core import validation
+from ujax.core.batch import padded
 from ujax.generative import columns, consistency, labels
+from ujax.generative.likelihoods import SharedNoiseNormal
 
 X = np.float32(np.random.default_rng(0).random((10, 6)) < 0.5)
 Y = np.array([0, 1, 2] + [-1] * 7)
@@ -34,7 +37,7 @@ def state():
 @pytest.fixture
 def fixed_noise(monkeypatch):
     """z is one and the same number of scales from its mean, in every row and class."""
-    monkeypatch.setattr(m2.SharedNoiseNormal, "sample", lambda q, *_, **__: q.loc + 0.8 * q.scale)
+    monkeypatch.setattr(SharedNoiseNormal, "sample", lambda q, *_, **__: q.loc + 0.8 * q.scale)
 
 
 def loss_and_gradient(state):
@@ -93,6 +96,23 @@ def test_the_sampler_sees_every_row_and_weighs_them_alike(key, known):
     np.testing.assert_allclose(np.bincount(rows.ravel(), weights.ravel()) / 500, 1, atol=0.06)
 
 
+@pytest.mark.parametrize("batch_size", [3, 10, 16])
+def test_padding_changes_none_of_the_samplers_draws(key, batch_size):
+    sample, batch = jax.jit(labels.Mixed(labelled=2), static_argnums=2), ujax.Batch(X, Y)
+    rows, weights = map(np.asarray, sample(key, batch, min(batch_size, 10)))
+    more_rows, more_weights = map(np.asarray, sample(key, padded(batch), batch_size, 10))
+    steps, width = rows.shape
+    np.testing.assert_array_equal(more_rows[:steps, :width], rows)
+    np.testing.assert_allclose(more_weights[:steps, :width], weights, rtol=1e-6)
+    assert not more_weights[:steps, width:].any()
+
+
+def test_the_prior_follows_the_labels_weights(key):
+    weight = 1e-3 * np.array([4, 1, 1] + [9] * 7)
+    state = m2.init(key, X, Y, weight=weight, hidden=5, latent=2, objective="paper")
+    np.testing.assert_allclose(state.prior, [0.5, 0.25, 0.25])  # Smoothed by one mean label each.
+
+
 @pytest.mark.parametrize("count", [2, 3])
 def test_summing_fewer_classes_is_unbiased_in_value_and_gradient(key, rng, count):
     logits, f = np.float32(rng.normal(size=(2, 5)))
@@ -107,16 +127,16 @@ def test_summing_fewer_classes_is_unbiased_in_value_and_gradient(key, rng, count
     assert_close(jax.jit(jax.value_and_grad(estimate))(logits), (q @ f, q * (f - q @ f)), tol=0.01)
 
 
-def test_labels_drawn_evenly_from_uneven_classes_are_noticed(key, rng):
+def test_labels_drawn_evenly_from_uneven_classes_are_noticed(rng):
     truth = rng.permutation(np.repeat([0, 1, 3], [700, 200, 100]))
     x = np.float32(6 * np.eye(4)[truth] + rng.normal(size=(1000, 4)))
-    likelihood = columns.choose(key, x, "gaussian")
+    likelihood = columns.choose(validation.dataset(x), "gaussian")
 
     def mismatch(counts):
         y = np.full(1000, -1)
         for c, count in zip([0, 1, 3], counts, strict=True):
             y[np.flatnonzero(truth == c)[:count]] = c
-        return labels.mismatch(likelihood, x, y, 4)
+        return labels.mismatch(likelihood, ujax.Batch(x, y), 4)
 
     assert mismatch([21, 6, 3]) == 0 and mismatch([10, 10, 10]) == 1
 
@@ -139,6 +159,7 @@ def test_model_and_guide_are_plain_numpyro(state, key):
         (Y + 0.5, "Classes are integers"),
         (Y - 1, "Classes are integers"),
         (np.minimum(Y, 0), "only class 0"),
+        (np.where(Y < 0, -1, 1), "only -1 and 1"),
         (np.eye(10), "one class a row"),
         (None, "one class a row"),
     ],
@@ -157,7 +178,7 @@ def test_data_outside_the_support_says_to_rescale(key, fit):
 def test_labels_that_wrapped_around_or_exceed_the_state_are_refused(key, state):
     with pytest.raises(ValueError, match="what -1 becomes in uint8"):
         m2.fit(key, X, Y.astype(np.uint8))
-    with pytest.raises(ValueError, match="y holds 3, but the state has classes 0 to 2"):
+    with pytest.raises(ValueError, match="y holds 3, but there are only classes 0 to 2"):
         ujax.train(m2.update, state, ujax.Batch(X, Y + 1))
 
 

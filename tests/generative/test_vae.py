@@ -72,6 +72,18 @@ def test_samples_have_the_datas_moments(linear, key):
     assert np.std((vae.encode(linear, X, key) - mean) / scale) == pytest.approx(1, abs=0.06)
 
 
+def test_draws_share_no_noise_and_do_not_depend_on_the_blocks(linear, key, streamed):
+    repeated = np.repeat(X[:1], 600, axis=0)
+    draws = vae.encode(linear, streamed(repeated), key)
+    assert len(np.unique(draws, axis=0)) == 600
+    assert_close(jax.jit(vae.encode)(linear, repeated, key), draws)
+
+
+def test_a_stray_row_brings_no_latent_to_life(linear):
+    x = np.vstack([X, 1e9 * X[:1]])
+    assert_close(vae.live(linear, x, threshold=0.8), vae.live(linear, X, threshold=0.8))
+
+
 def test_saturated_logits_and_constant_columns_stay_finite(key):
     x = BITS.copy()
     x[:, 0], x[:, 1] = 0, 1
@@ -125,9 +137,10 @@ def test_bad_options_are_named(key, options, message):
 
 
 @pytest.mark.parametrize("fine_tune", [False, True])
-def test_a_probe_regresses_from_few_labels(linear, key, fine_tune):
+def test_a_probe_regresses_from_few_labels_and_a_stray_one(linear, key, fine_tune):
     target = 100 + 20 * FACTORS
     y = np.where(np.arange(400)[:, None] < 40, target, np.nan)
+    y[0, 0] = 1e9
     state, _ = probe.fit(key, X, y, m1=linear, hidden=(), fine_tune=fine_tune, learning_rate=0.01)
     assert np.sqrt(np.mean((probe.predict(state, X) - target) ** 2)) < 5
     encoder = (state.frozen | state.params)["encoder"]

@@ -1,10 +1,11 @@
 import flax.linen as nn
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import norm
 
 import ujax
-from contract import contract
+from contract import assert_close, contract
 from ujax import experts
 
 TestContract = contract(experts, k=3, labelled=True, sweep={"learning_rate": [0.01, 0.03]})
@@ -42,6 +43,27 @@ def test_competing_experts_take_a_piece_each_and_skip_unknown_targets(key, piece
         experts.predict_proba(state, x)
 
 
+@pytest.mark.parametrize(("part", "stray"), [(0, 9999), (0, -1e15), (1, 99999), (1, 1e15)])
+def test_a_stray_cell_in_x_or_y_spoils_no_other_row(key, rng, part, stray):
+    x = rng.uniform(-1, 1, 256)
+    y = np.where(x < 0, 2 * x + 1, -x - 1)
+    dirty = [x.copy(), y.copy()]
+    dirty[part][0] = stray
+    state, _ = experts.fit(key, *dirty, 2)
+    assert np.median(np.abs(experts.predict(state, x) - y)) < 0.01
+
+
+def test_missing_classes_are_unlabelled_however_they_are_marked(key, rng):
+    x, y, hidden = rng.normal(size=(20, 2)), np.arange(20) % 2, np.arange(20) < 5
+    expected = experts.init(key, x, np.where(hidden, -1, y), 2)
+    for marked in (pd.Series(y, dtype="Int64").mask(hidden), np.ma.array(y, mask=hidden)):
+        state = experts.init(key, x, marked, 2)
+        assert state.classes == 2
+        assert_close(state, expected, tol=0)
+    with pytest.raises(ValueError, match="only classes 0 to 1"):
+        ujax.train(experts.update, expected, ujax.Batch(x, y + 1))
+
+
 @pytest.mark.parametrize("objective", ["competitive", "cooperative"])
 def test_linear_experts_solve_xor_in_the_callers_labels(key, rng, objective):
     x = rng.normal(size=(1024, 2))
@@ -68,7 +90,9 @@ def test_your_own_expert_learns_several_outputs(key, rng):
         ({"y": [np.nan] * 3}, "NaN in every row"),
         ({"y": [-1] * 3}, "no labelled rows"),
         ({"y": [250_000, 310_000, 90_000]}, "astype"),
-        ({"y": [0, 1, 2], "classes": 2}, "classes must be 0 to 1"),
+        ({"y": [0, 1, 2], "classes": 2}, "only classes 0 to 1"),
+        ({"y": [-1, 1, 1]}, "only -1 and 1"),
+        ({"y": 1.7e12 + 1e4 * np.arange(3)}, "cannot resolve"),
         ({"objective": "friendly"}, "objective must be"),
         ({"gate": nn.Dense(2)}, "gate must return"),
     ],

@@ -53,13 +53,12 @@ def init(
         head: Your Flax module from z to a logit a class, or to the standardised targets.
     """
     validation.choice("latents", latents, Latents)
-    data, seen, mean, std = _labelled(x, y, weight, m1, classes), None, None, None
-    if classes is None and data.y.dtype != np.int32:
+    (data, classes), seen, mean, std = _labelled(x, y, weight, m1, classes), None, None, None
+    if classes is None:
         mean, std = (part.astype(m1.dtype) for part in scales.centre_and_scale(data.y, data.weight))
         outputs = mean.size
     else:
-        data, outputs = labels.classified(data, classes)
-        seen = labels.frequencies(data.y, data.weight, outputs) > 0
+        seen, outputs = labels.frequencies(data.y, data.weight, classes) > 0, classes
     encoder = {"encoder": m1.params["encoder"]}
     blank = State(
         params=encoder if fine_tune else {},
@@ -112,7 +111,7 @@ def fit(
     By default it runs 20 epochs and at least 1,000 steps. The rate peaks at 0.01, or at 0.001
     when fine-tuning.
     """
-    key, data = validation.key(key), _labelled(x, y, weight, m1, options.get("classes"), mesh)
+    data, options["classes"] = _labelled(x, y, weight, m1, options.get("classes"), mesh)
     steps = max(1000, len(data) // 5)
     plan = fitting.mini_batches(options, len(data), batch_size, epochs, usual_steps=(steps, steps))
     peak = (1e-3 if fine_tune else 1e-2) if learning_rate is None else learning_rate
@@ -123,8 +122,8 @@ def fit(
 
 def _labelled(
     x: Data, y: Any, weight: Any, m1: vae.State, classes: int | None, mesh: Mesh | None = None
-) -> Source:
-    """The checked data, less the rows with no target at all if they can be told."""
+) -> tuple[Source, int | None]:
+    """The checked rows that have any target, and the number of classes, or None for floats."""
     if not isinstance(m1, vae.State):
         raise ValueError("m1 must be a vae.State. vae.fit returns (state, history).")
     data = validation.dataset(x, y, weight, mesh=mesh, like=m1)
@@ -132,10 +131,11 @@ def _labelled(
     m1.check_rows(data.sample().x)
     if data.y is None:
         raise ValueError("y must hold a class or a target for each row.")
-    if has_tracer(data.y):
-        return data
     if classes is not None or data.y.dtype == np.int32:
-        return targets.labelled(labels.classified(data, classes)[0])
+        data, classes = labels.classified(data, classes)
+        return targets.labelled(data), classes
+    if has_tracer(data.y):
+        return data, None
     if not (known := (data.y == data.y).reshape(len(data), -1).any(1)).any():
         raise ValueError("y has no labelled rows. Label some.")
-    return data.subset(np.flatnonzero(known))
+    return data.subset(np.flatnonzero(known)), None

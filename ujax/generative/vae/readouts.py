@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 from jax.tree_util import Partial
@@ -60,7 +59,7 @@ def live(state: State, x: Data, threshold: float = LIVE_SPREAD) -> Array:
 def spreads(means: Array, data: Source) -> Any:
     """Each latent's standard deviation, from the posterior ``means`` of these rows."""
     few = data.replace(y=None).with_rows(means).sample(most=2**14).whole()
-    return scales.moments(few.x, few.weight, np.ones(few.x.shape, bool))[1]
+    return scales.moments(few.x, few.weight)[1]
 
 
 def elbo(state: State, x: Data, key: Array | None = None) -> Array:

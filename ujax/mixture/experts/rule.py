@@ -28,7 +28,8 @@ from ujax.numerics.sums import divide
 Objective = Literal["competitive", "cooperative"]
 
 _BARRED = -1e30  # The bid of an inactive expert. Infinity would spoil the gradients.
-_FARTHEST = 1e6  # In standard deviations. The square of a farther cell's error might overflow.
+# In standard deviations. Past the second, the square of a cell's error might overflow.
+_USUAL_REACH, _FARTHEST = 10, 1e6
 
 
 class Hyper(Struct):
@@ -112,6 +113,8 @@ def update(state: State, batch: Any) -> tuple[State, Info]:
     """One gradient step on the mean E of the batch's labelled rows."""
     x, y, weight = unpack(batch, state.features, state.dtype)
     y, weight = targets.known(y, weight)
+    # A row's leverage grows as its squared distance, so one far out in x would tilt an expert.
+    weight /= jnp.maximum(jnp.max(state.inputs.standardise(x) ** 2, axis=1) / _USUAL_REACH**2, 1)
     share = divide(weight, weight.sum())
 
     def loss(params: Any) -> tuple[Array, Info]:
