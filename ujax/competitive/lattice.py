@@ -128,7 +128,8 @@ def smooth(
     lattice: Lattice, values: Array, sigma: ArrayLike, kind: Neighborhood = "gaussian"
 ) -> Array:
     """Σⱼ f(i, j) valuesⱼ for every unit i, with no units × units matrix."""
-    if kind != "gaussian" or max(lattice.rows, lattice.columns) > _LONGEST_SEPARABLE_SIDE:
+    shorter, longer = sorted((lattice.rows, lattice.columns))
+    if kind != "gaussian" or longer > max(_LONGEST_SEPARABLE_SIDE, 16 * shorter):
         return jax.lax.map(
             lambda unit: dot(neighborhood(lattice, unit, sigma, kind), values),
             jnp.arange(lattice.units),

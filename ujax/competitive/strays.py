@@ -1,5 +1,7 @@
 """A sample without its few far rows, from which to measure how the data spreads."""
 
+from typing import Any
+
 import numpy as np
 
 from ujax.core.source import Source
@@ -26,3 +28,12 @@ def bulk(data: Source, rows: int) -> Source:
     is_stray = (apart > _REACH**2 * usual) & (others >= 8)
     weight = xp.where(is_stray, 0, weight).astype(data.dtype)
     return Source(x, weight=weight, dtype=data.dtype, takes_nan=False, has_nan=False)
+
+
+def centred(rows: Source) -> tuple[Any, Any]:
+    """The weighted mean of a `bulk`, and its rows less that, each times the root of its share."""
+    share = rows.weight / rows.weight.sum()
+    origin = rows.x[share.argmax()]
+    offset = share @ (rows.x - origin[None])  # About a row, so that nothing cancels.
+    root = namespace(share).where(share > 0, share, 1) ** 0.5 * (share > 0)
+    return origin + offset, (rows.x - origin[None] - offset[None]) * root[:, None]

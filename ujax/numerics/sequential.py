@@ -10,15 +10,10 @@ from functools import reduce
 import jax.numpy as jnp
 from jax import Array, lax
 
+BLOCK = 64  # How many rows a loop should hand over at once. An epoch is padded to whole blocks.
 _MOST_TERMS = 64
 _RUNS = 16
 _WINDOW = 32
-_BLOCK = 1024
-
-
-def block(rows: int) -> int:
-    """How many rows a loop should hand over at once, so that few are padding."""
-    return -(-rows // -(-rows // _BLOCK))
 
 
 def steps(step: Array, weight: Array) -> Array:

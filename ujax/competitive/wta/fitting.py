@@ -15,7 +15,6 @@ from ujax.core.history import History
 from ujax.core.loops import train
 from ujax.core.schedules import Schedule
 from ujax.core.source import Source
-from ujax.core.tracing import namespace
 from ujax.core.validation import Data
 from ujax.numerics.sums import normalize
 
@@ -71,7 +70,7 @@ def init(
     data = validation.dataset(x, weight=weight).replace(y=None)
     seen, dtype, scalar = seeding.as_seen(metric, data, k), data.dtype, validation.scalar
     prototypes = seeding.prototypes(key, seen, k, start, _STARTS)
-    variance = _total_variance(strays.bulk(seen, _SPREAD_ROWS))
+    variance = (strays.centred(strays.bulk(seen, _SPREAD_ROWS))[1] ** 2).sum()
     hyper = Hyper(
         learning_rate=schedules.cast("learning_rate", learning_rate, dtype),
         leak=schedules.cast("leak", leak, dtype, high=1),
@@ -121,10 +120,3 @@ def fit(
         learning_rate = schedules.decay(0.1, 0.001, plan.steps)
     state = init(key, data, k, learning_rate=learning_rate, start=start, **options)
     return plan.run(update, state, data, key)
-
-
-def _total_variance(rows: Source) -> Any:
-    share = rows.weight / rows.weight.sum()
-    centred = rows.x - rows.x[share.argmax()][None]  # About a row, so that nothing cancels.
-    centred = centred - (share @ centred)[None]
-    return (share @ namespace(rows).sum(centred**2, axis=1)).astype(rows.dtype)

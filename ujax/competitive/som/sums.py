@@ -7,16 +7,14 @@ the lattice.
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from ujax.competitive import units
 from ujax.competitive.lattice import Lattice, Neighborhood, neighborhood, smooth
-from ujax.core import validation
+from ujax.core.tracing import namespace
 from ujax.numerics.nearest import nearest
 from ujax.numerics.sums import dot, unit_sums
-from ujax.numerics.tiles import sum_tiles, tile_size
-
-_FEW_ROWS = 4
+from ujax.numerics.tiles import sum_tiles
 
 
 class Statistics(NamedTuple):
@@ -28,27 +26,29 @@ class Statistics(NamedTuple):
     weight: Array
 
 
-def has_missing(x: Any) -> bool:
-    """Whether the rows may hold NaN. Those that cannot be looked through may."""
-    return validation.has_nan(x) is not False
+def length(x: Any) -> Any:
+    """Each row's length, as if its NaN cells were like its others. A row of zeros gets 1."""
+    xp = namespace(x)
+    known = ~xp.isnan(x)
+    squared = xp.sum(xp.where(known, x, 0) ** 2, axis=1, keepdims=True)
+    share = xp.mean(known, axis=1, keepdims=True, dtype=squared.dtype)
+    return xp.sqrt(xp.where(squared > 0, squared, 1) / xp.where(squared > 0, share, 1))
 
 
-def gather(
+def as_seen(metric: units.Metric, x: Any) -> Any:
+    """Rows as they compete: under the cosine, at length 1."""
+    return x if metric == "euclidean" else namespace(x).asarray(x) / length(x)
+
+
+def directly(
     prototypes: Array, x: Array, weight: Array, lattice: Lattice, sigma: Array, kind: Neighborhood
 ) -> Statistics:
-    """The `Statistics` of any rows."""
-    if len(x) <= _FEW_ROWS:
-        winner, distance, *_ = nearest(x, prototypes, missing=True)
-        f = weight[:, None] * neighborhood(lattice, winner, sigma, kind)
-        difference = jnp.where(jnp.isnan(x[:, None]), 0, x[:, None] - prototypes[None])
-        deviation = jnp.sum(f[:, :, None] * difference, axis=0)
-        return Statistics(deviation, dot(f.T, ~jnp.isnan(x)), dot(weight, distance), weight.sum())
-
-    def sums(missing: bool) -> Statistics:
-        stats = spread(by_winner(prototypes, x, weight, missing), prototypes, lattice, sigma, kind)
-        return stats._replace(count=jnp.broadcast_to(stats.count, prototypes.shape))
-
-    return lax.cond(jnp.isnan(x).any(), lambda: sums(True), lambda: sums(False))
+    """What `by_winner` and `spread` give, sooner for a row or two."""
+    winner, distance, *_ = nearest(x, prototypes, missing=True)
+    f = weight[:, None] * neighborhood(lattice, winner, sigma, kind)
+    difference = jnp.where(jnp.isnan(x[:, None]), 0, x[:, None] - prototypes[None])
+    deviation = jnp.sum(f[:, :, None] * difference, axis=0)
+    return Statistics(deviation, dot(f.T, ~jnp.isnan(x)), dot(weight, distance), weight.sum())
 
 
 def by_winner(prototypes: Array, x: Array, weight: Array, missing: bool) -> Statistics:
@@ -63,7 +63,7 @@ def by_winner(prototypes: Array, x: Array, weight: Array, missing: bool) -> Stat
             count = unit_sums(weight[:, None] * ~jnp.isnan(x), winner, len(prototypes))
         return Statistics(won.deviation, count, won.error.sum(), weight.sum())
 
-    return sum_tiles(of_tile, x, weight, tile_size(prototypes.shape[1]))
+    return sum_tiles(of_tile, x, weight, units.summed_rows(*prototypes.shape))
 
 
 def spread(

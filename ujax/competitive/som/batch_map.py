@@ -1,0 +1,121 @@
+"""The batch map's step in a `fit`, which reads only as many rows as the present σ needs.
+
+The rows are dealt into parts, each of which takes one at random from every run of consecutive rows.
+So any few parts are an even sample, also of sorted data, and all of them hold every row once.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.tree_util import Partial
+
+from ujax.competitive.som import sums
+from ujax.competitive.som.rule import Info, State, apply, inputs
+from ujax.competitive.som.sums import Statistics
+from ujax.core import cores, passes
+from ujax.core.batch import Batch, BatchRule, Summed, Total, padded
+from ujax.core.rounds import reweighted
+from ujax.core.source import Source
+from ujax.core.struct import Struct, static
+from ujax.core.tracing import namespace
+from ujax.numerics import noise
+from ujax.numerics.tiles import take
+
+_ROWS_A_CELL = 4  # A step reads this many rows for each σ x σ of the lattice,
+_LEAST_SHARE, _LEAST_ROWS = 16, (512, 2**16)  # and one row in so many, within these bounds.
+_LEAST_WIDTH = 0.1
+
+
+def rule(key: Array, state: State, data: Source, sampled: bool) -> Summed:
+    """The step for ``data`` of mean weight 1. To be ``sampled``, σ must have come from a pair."""
+    n, won = len(data), _Won(data.has_nan is not False)
+    if not sampled:
+        return BatchRule(won, Partial(apply))
+    length = passes.block_length(state, n, data.features)
+    length = min(length, _LEAST_ROWS[0]) if length >= n else length
+    # Uneven weights make a sample noisier, as if it had fewer rows.
+    weight = np.ones(1, data.dtype) if data.weight is None else data.weight
+    unevenness = ((weight**2).sum() / (weight > 0).sum()).astype(data.dtype)
+    return _Sampled(won, noise.seed(key), np.int32(n), unevenness, length)
+
+
+class _Won(Struct):
+    """`statistics`, for rows that are known to have NaN cells or to have none."""
+
+    missing: bool = static()
+
+    @jax.jit
+    def __call__(self, state: State, batch: Batch) -> Statistics:
+        return sums.by_winner(state.prototypes, *inputs(state, batch), self.missing)
+
+
+class _Sampled(Summed):
+    won: _Won
+    seed: Any
+    rows: Any
+    unevenness: Any
+    length: int = static()  # Of a part.
+
+    def over(self, state: State, total: Total) -> tuple[State, Info]:
+        return apply(state, total(self.won, state))
+
+    def __call__(self, state: State, batch: Batch) -> tuple[State, Info]:
+        """The step on rows that one program holds."""
+        count = self._parts_needed(state)
+
+        @jax.jit  # One trace serves both the shapes and the loop.
+        def of_part(part: Array) -> Statistics:
+            rows, is_real = self._part(part, self.rows)
+            taken = jax.tree.map(lambda leaf: take(jnp.asarray(leaf), rows), batch)
+            return self.won(state, reweighted(taken, is_real))
+
+        def add(total: Statistics, part: Array) -> tuple[Statistics, None]:
+            def more() -> Statistics:
+                return jax.tree.map(jnp.add, total, of_part(part))
+
+            return lax.cond(part < count, more, lambda: total), None
+
+        parts = jnp.arange(-(-len(batch.x) // self.length))
+        zero = jax.tree.map(jnp.zeros_like, of_part.eval_shape(parts[0]))
+        return apply(state, lax.scan(add, zero, parts)[0])
+
+    def shortcut(self, blocks: passes.Blocks, state: State) -> tuple[Total, list[np.ndarray]]:
+        """For any other rows. Those that are not at hand are dealt from their `Source.sample`."""
+        data = blocks.data
+        pool = data.sample() if data.is_streamed or data.mesh is not None else data
+        parts: list[Batch] = []
+
+        def deal(part: int) -> Batch:
+            rows, is_real = self._part(np.int32(part), np.int32(len(pool)))
+            return padded(reweighted(pool.take(rows), is_real), self.length)
+
+        def total(won: Any, state: State) -> Statistics:
+            count = int(self._parts_needed(state))
+            if count * self.length >= len(pool):
+                return blocks.total(won, state)
+            parts.extend(cores.results(deal, range(len(parts), count)))
+            return passes.add_up(won, state, [parts[:count]], None, data.example)
+
+        return total, []
+
+    def _part(self, part: Any, rows: Any) -> tuple[Any, Any]:
+        """A part's indices among so many ``rows``, and which of them are real."""
+        xp, parts = namespace(self, part), -(-rows // self.length)
+        offset = (noise.bits((self.length,), self.seed) >> 1).astype(np.int32) % parts
+        index = xp.arange(self.length, dtype=np.int32) * parts + (offset + part) % parts
+        return xp.minimum(index, rows - 1), index < rows
+
+    def _parts_needed(self, state: State) -> Any:
+        xp, sheet = namespace(self, state), state.lattice
+        first, last, steps, _ = map(xp.asarray, jax.tree.leaves(state.hyper.sigma))
+        done = xp.asarray(state.step) / steps
+        # This is the state's σ, or less if that ends at 0. The host compiles nothing for it.
+        width = xp.maximum(first, _LEAST_WIDTH) ** (1 - done) * xp.maximum(last, _LEAST_WIDTH) ** done
+        width = width if state.neighborhood == "gaussian" else width / 2
+        cell = width if min(sheet.rows, sheet.columns) == 1 else width**2
+        least = xp.clip(self.rows / _LEAST_SHARE, *_LEAST_ROWS)
+        wanted = self.unevenness * xp.maximum(_ROWS_A_CELL * sheet.units / cell, least)
+        return xp.ceil(xp.where(done < 1, xp.minimum(wanted, self.rows), self.rows) / self.length)
