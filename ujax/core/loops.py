@@ -83,7 +83,7 @@ def train(
         is_once = isinstance(sampler, sampling.Once)
         if isinstance(rows, Source):
             size = 32 if is_auto else size or len(rows)
-            if size >= len(rows) and is_once and summed(update) and not loop.is_traced:
+            if size >= len(rows) and is_once and summed(update):
                 return loop.full_batches(None, key=key)
             may_pad = rows.form == "padded" and not (loop.is_traced and batch_size is None)
             size = min(size, usual_length(len(rows)) if may_pad else len(rows))
@@ -216,7 +216,7 @@ class _Loop:
             return self._on_host(driver.one_round, step, settings)
         step = rounds.Step(update, jax.device_put(whole.x if bare else whole), tol)
         if self.is_traced:
-            return driver.traced(self._job(step), self.state, self.total, differentiable=False)
+            return driver.traced(self._job(step), self.state, self.total, tol is None)
         return self._on_host(driver.chunk, step, settings)
 
     def mini_batches(self, key: Array, sampler: Any, size: Any, bare: bool) -> tuple[Any, History]:
