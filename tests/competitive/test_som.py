@@ -58,7 +58,9 @@ def test_by_row_equals_a_loop_of_updates(key, rng):
     x = rng.normal(size=(20, 3)).astype(np.float32)
     x[rng.random(x.shape) < 0.2] = np.nan
     weight = np.float32(np.arange(20) % 4)
-    start = state = som.init(key, x, (4, 4), lattice="hexagonal", periodic=True, steps=15)
+    # In three columns the PCA start folds a torus flat, and rounding decides between its twins.
+    options = {"lattice": "hexagonal", "periodic": True, "start": rng.normal(size=(16, 3))}
+    start = state = som.init(key, x, (4, 4), steps=15, **options)
     losses = []
     for row in np.flatnonzero(weight):
         state, info = som.update(state, ujax.Batch(x[row, None], weight=weight[row, None]))
