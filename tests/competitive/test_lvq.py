@@ -151,7 +151,7 @@ def test_traced_labels_need_classes(blobs, key):
         ({"y": [0, 0.5, 1]}, "row 1"),
         ({"y": ["a", "b", "a"]}, "encode them"),
         ({"y": np.eye(3)}, "one class a row"),
-        ({"y": [0, 1, 2], "classes": 2}, "Raise classes"),
+        ({"y": [0, 1, 2], "classes": 2}, "raise classes"),
         ({"classes": 3}, "no row of class 2"),
         ({"per_class": 0}, "per_class"),
         ({"variant": "lvq4"}, "variant"),

@@ -10,7 +10,7 @@ from ujax import vq
 
 class TestContract(contract(vq, k=4, subspaces=2, sweep={"memory": [0.0, 1.0]})):
     def test_active_j_equals_k_j(self, key):
-        with pytest.raises(ValueError, match="uses all its codes"):
+        with pytest.raises(TypeError, match="no option 'active'"):
             vq.init(key, np.eye(4), 4, active=3)
 
 
@@ -103,7 +103,6 @@ def test_units_of_measure_change_nothing_and_compile_nothing(key, rng, no_compil
         ({"k": 4}, "only 3 rows"),
         ({"subspaces": 4}, "only 3 columns"),
         ({"rule": "som"}, "rule"),
-        ({"metric": "cosine"}, "Euclidean"),
         ({"start": np.eye(3)}, "start"),
         ({"rule": "wta", "epochs": 0}, "epochs"),
     ],

@@ -1,4 +1,8 @@
-"""A sample without its few far rows, from which to measure how the data spreads."""
+"""Tell the few rows that lie far beyond all the others, so that they set no scale.
+
+`numerics.scales` does so for each column's cells. Here whole rows are judged, by the distance that
+units compete on.
+"""
 
 from typing import Any
 
@@ -7,26 +11,36 @@ import numpy as np
 from ujax.core.source import Source
 from ujax.core.tracing import namespace
 
-_TAIL = 50  # One row in so many may be a stray.
+_ROWS_A_STRAY = 20  # One row in so many may be a stray.
 _REACH = 4  # A stray is this many times as far from the middle as any other row.
+_FEWEST_ROWS = 8  # That can show one of them to be a stray.
+
+
+def fence(x: Any, weight: Any) -> tuple[Any, Any, Any]:
+    """The columns' medians, each row's squared distance to them, and the most that is usual.
+
+    ``x`` is rows x features, or a stack of such groups. NaN cells and rows of weight 0 are skipped.
+    """
+    xp = namespace(x, weight)
+    known = ~xp.isnan(x) & (weight > 0)[..., None]
+    ordered = xp.sort(xp.where(known, x, np.inf), axis=-2)
+    middle = xp.take_along_axis(ordered, known.sum(-2, keepdims=True) // 2, -2)
+    middle = xp.where(xp.isfinite(middle), middle, 0)
+    apart = xp.sum(xp.where(known, x - middle, 0) ** 2, axis=-1)
+    # If most rows are one and the same, the others are judged among themselves.
+    others = xp.sum(apart > 0, axis=-1, keepdims=True)
+    place = xp.maximum(x.shape[-2] - 2 - others // _ROWS_A_STRAY, 0)
+    usual = _REACH**2 * xp.take_along_axis(xp.sort(apart), place, -1)
+    return middle, apart, xp.where(others < _FEWEST_ROWS, np.inf, usual)
 
 
 def bulk(data: Source, rows: int) -> Source:
     """About so many ``rows``. Strays have weight 0, and NaN cells are their column's median."""
-    x, weight = (few := data.sample(most=rows).whole()).x, few.weight
-    xp = namespace(few)
-    weight = np.ones(len(x), data.dtype) if weight is None else weight
-    known = ~xp.isnan(x) & (weight > 0)[:, None]
-    ordered = xp.sort(xp.where(known, x, np.inf).T, axis=1)
-    middle = ordered[np.arange(data.features), known.sum(0) // 2]
-    x = xp.where(known, x, xp.where(known.any(0), middle, 0)[None])
-
-    apart = xp.sum(xp.where(known, x - middle[None], 0) ** 2, axis=1)
-    # If most rows are one and the same, the others are judged among themselves.
-    others = xp.sum(apart > 0)
-    usual = xp.sort(apart)[xp.maximum(len(x) - 2 - others // _TAIL, 0)]
-    is_stray = (apart > _REACH**2 * usual) & (others >= 8)
-    weight = xp.where(is_stray, 0, weight).astype(data.dtype)
+    few = data.sample(most=rows).whole()
+    weight = np.ones(len(few.x), data.dtype) if few.weight is None else few.weight
+    xp, (middle, apart, usual) = namespace(few), fence(few.x, weight)
+    x = xp.where(xp.isnan(few.x) | (weight <= 0)[:, None], middle, few.x)
+    weight = xp.where(apart > usual, 0, weight)
     return Source(x, weight=weight, dtype=data.dtype, takes_nan=False, has_nan=False)
 
 

@@ -17,7 +17,16 @@ from ujax.competitive.som.readouts import (
     unit_errors,
     unit_labels,
 )
-from ujax.competitive.som.rule import Hyper, Info, State, apply, delta, neighborhood, statistics, update
+from ujax.competitive.som.rule import (
+    Hyper,
+    Info,
+    State,
+    apply,
+    delta,
+    neighborhood,
+    statistics,
+    update,
+)
 from ujax.competitive.som.start import init
 
 __all__ = [

@@ -113,7 +113,9 @@ class _Sampled(Summed):
         first, last, steps, _ = map(xp.asarray, jax.tree.leaves(state.hyper.sigma))
         done = xp.asarray(state.step) / steps
         # This is the state's σ, or less if that ends at 0. The host compiles nothing for it.
-        width = xp.maximum(first, _LEAST_WIDTH) ** (1 - done) * xp.maximum(last, _LEAST_WIDTH) ** done
+        width = (
+            xp.maximum(first, _LEAST_WIDTH) ** (1 - done) * xp.maximum(last, _LEAST_WIDTH) ** done
+        )
         width = width if state.neighborhood == "gaussian" else width / 2
         cell = width if min(sheet.rows, sheet.columns) == 1 else width**2
         least = xp.clip(self.rows / _LEAST_SHARE, *_LEAST_ROWS)
