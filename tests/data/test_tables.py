@@ -66,6 +66,7 @@ SAVED = {
     "Excel's hint": "sep=;\n" + GERMAN,
     "groups above names": "Who,Size,,\n" + CLEAN,
     "units": f"{HEADER}\n,cm,g,\n{BODY}",
+    "a lone sign as a unit": f"{HEADER}\n,-,$,\n{BODY}",
     "footnote": CLEAN + "\nSource: our survey\n",
     "totals": CLEAN + "Total,2.375,19681.5,\n",
     "totals with no heading": CLEAN + ",2.375,19681.5,\n",

@@ -62,7 +62,8 @@ def sentences(
     if profiles is not None:
         (noun, groups), (_, sizes), *_, (_, traits) = profiles.items()
         how = " The number was chosen from the data." if model.source and "ks" in found else ""
-        yield f"{rows:,} rows fall in {len(groups):,} {noun}{'s' * (len(groups) != 1)}.{how}"
+        verb = "fall in" if noun == "cluster" else "are shared among"
+        yield f"{rows:,} rows {verb} {len(groups):,} {noun}{'s' * (len(groups) != 1)}.{how}"
         for i in np.argsort(-sizes, kind="stable")[: _SHOWN if noun != "unit" else 0]:
             about = f": {short(traits[i], 120)}" if traits[i] else ""
             yield f"  {noun} {groups[i]}, {sizes[i]:,} rows ({sizes[i] / rows:.0%}){about}"

@@ -1,6 +1,8 @@
 """How a program that is run from a shell should behave, which a library must not decide."""
 
+import atexit
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -12,6 +14,9 @@ import jax
 
 def take_over() -> None:
     """Keep compiled programs for the next run, and let Ctrl-C end this one at once."""
+    # Imports and tracing make many objects and little garbage, so collecting them wastes time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     # XLA logs pages of harmless CPU features for each program that it finds in the cache.
     jax.config.update("jax_logging_level", os.environ.get("JAX_LOGGING_LEVEL", "CRITICAL"))
     if jax.config.values["jax_compilation_cache_dir"] is None:

@@ -31,7 +31,7 @@ class Categories(NamedTuple):
 
 def identity(name: str) -> str:
     """What the spellings of one category share. Case tells lone letters apart, as in phonetics."""
-    key = spelling(name)
+    key = spelling(name).removesuffix(".")
     return _FLAGS.get(key, name if len(name) == 1 else key)
 
 

@@ -126,7 +126,7 @@ def _is_units(record: Record, over_numbers: list[str]) -> bool:
     """Whether it has only dashes, and words where numbers belong. A lone word may be a slip."""
     said = [cell for cell in record.filled if cell.strip("-–= ")]
     units = [cell for cell in said if cell in over_numbers and is_word(cell)]
-    return units == said and (len(units) != 1 or units[0][0] in "([")
+    return units == said and (len(units) != 1 or not units[0][0].isalnum())
 
 
 def _has_row_names(rows: list[Record]) -> bool:

@@ -71,15 +71,15 @@ def _search(
     rows, curve, best = np.asarray(z[sample(len(z), 1, _ROWS)]), Curve(), list[int]()
     end = min(_LAST if most is None else most, limit)
     top = min(_FIRST, end) if most is None else end
-    while True:
-        ks = [*best, *range(len(curve) + 1, top + 1)]
-        with warnings.catch_warnings():  # That the best k is the last is dealt with here.
-            warnings.simplefilter("ignore", UserWarning)
+    with warnings.catch_warnings():  # Those of a k that is not chosen, and of the range's end.
+        warnings.simplefilter("ignore", UserWarning)
+        while True:
+            ks = [*best, *range(len(curve) + 1, top + 1)]
             chosen, scores = select(rows, ks)
-        curve |= dict(zip(ks, np.asarray(scores).tolist(), strict=True))
-        if top == end or not (chosen.k >= top - 1 or gains_later(rows, curve, top)):
-            break
-        best, top = [chosen.k], min(2 * top, end)
+            curve |= dict(zip(ks, np.asarray(scores).tolist(), strict=True))
+            if top == end or not (chosen.k >= top - 1 or gains_later(rows, curve, top)):
+                break
+            best, top = [chosen.k], min(2 * top, end)
     if 1 < chosen.k == top:
         cure = "Raise most=, or pass k=" if top < limit else "More would need more rows, or k="
         warnings.warn(f"The best k is {top}, the largest that was tried. {cure}.", stacklevel=5)

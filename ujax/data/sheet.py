@@ -133,4 +133,4 @@ def quoted(cell: object, most: int = 60) -> str:
 
 def spelling(name: str) -> str:
     """What is left of a name without its case and spacing."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
