@@ -145,11 +145,14 @@ def mixed(name: str, label: str, seeds: int = 5) -> dict:
     flags = pd.get_dummies(text.loc[:, text.nunique() <= 60].astype(object), dtype=float)
     z = np.c_[StandardScaler().fit_transform(numbers.fillna(numbers.mean())), flags]
 
+    # One car's number of cylinders is "rotary", about which read_table asks.
+    table = read_table(frame, kinds={"Cylinders": "category"} if "Cylinders" in frame else {})
+
     def peer(z: np.ndarray, seed: int) -> np.ndarray:
         return KMeans(k, n_init=10, random_state=seed).fit_predict(z)
 
     ways = {
-        "ujax": lambda seed: fit_table(jax.random.key(seed), frame, "cluster", k=k)[1]["cluster"],
+        "ujax": lambda seed: fit_table(jax.random.key(seed), table, "cluster", k=k)[1]["cluster"],
         "one-hot": lambda seed: peer(z, seed),
         "one-hot, standardised too": lambda seed: peer(StandardScaler().fit_transform(z), seed),
     }

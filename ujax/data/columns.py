@@ -79,6 +79,8 @@ class Columns:
                 return "ignore", IDENTIFIER
             # A few words among numbers are slips, which stop the reading. Many make it text.
             is_wordy = len(words) > count / 10 and cells.gather(words).n_unique() > 3
+            # So does a word that is one of a few answers, as in 1, 2 and "3+".
+            is_wordy |= len(words) > max(count / 20, 4) and cells.n_unique() <= 12
             if whole and cells.dtype == pl.String and _has_leading_zeros(cells):
                 reason = "codes with leading zeros"
             elif count and (len(words) > count or is_wordy):
@@ -124,7 +126,7 @@ class Columns:
             return f"{cell}, which is not a column of numbers. {cure}"
         for row in numbers.words[:1]:
             others = f", like {len(numbers.words) - 1:,} more" if len(numbers.words) > 1 else ""
-            cure = "Correct it, list it in missing=, or exclude= the column"
+            cure = "Correct it or list it in missing=, or use exclude= or kinds= on the column"
             if row == 0 and sheet.lines is not None and sheet.lines[0] > 1:
                 cure += f". If that line is the header, pass skip={sheet.lines[0] - 1}"
             return f"{sheet.cell(name, row)}, which is not a number{others}. {cure}"
