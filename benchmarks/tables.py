@@ -13,6 +13,7 @@ import jax
 import numpy as np
 import pandas as pd
 import polars as pl
+import psutil
 import tyro
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
@@ -83,19 +84,19 @@ def race(path: Path, rows: int, style: str) -> dict:
     return row | {"speed-up": fastest / row["ujax, ms"]}
 
 
-def process(folder: Path, *args: object) -> tuple[float, float]:
-    """The seconds and peak megabytes of a Python process, with its cache in the folder."""
+def start(folder: Path, *args: object) -> psutil.Popen:
+    """A Python process with its cache in the folder."""
     env = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
+    quiet = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
+    line = [sys.executable, *map(str, args)]
+    return psutil.Popen(line, env=env | {"XDG_CACHE_HOME": str(folder)}, **quiet)
+
+
+def seconds(folder: Path, *args: object) -> float:
     began = time.perf_counter()
-    child = subprocess.Popen(
-        [sys.executable, *map(str, args)],
-        env=env | {"XDG_CACHE_HOME": str(folder)},
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-    )
-    _, status, usage = os.wait4(child.pid, 0)
-    assert status == 0, args
-    return time.perf_counter() - began, usage.ru_maxrss / 1024
+    (child := start(folder, *args)).communicate()
+    assert child.returncode == 0, args
+    return time.perf_counter() - began
 
 
 def command(folder: Path, method: str, rows: int) -> list:
@@ -108,17 +109,22 @@ def command(folder: Path, method: str, rows: int) -> list:
 def whole_runs(folder: Path, method: str, repeats: int) -> dict:
     ours = command(folder, method, 10_000)
     peer = [Path(__file__).with_name("_table_peer.py"), method, folder / "customers.csv", folder]
-    row = {"method": method, "first, s": process(folder, *ours)[0]}
+    row = {"method": method, "first, s": seconds(folder, *ours)}
     runs = {"second": ours, "script": peer, "script with a picture": [*peer, "--picture"]}
     for name, args in runs.items():
-        row[f"{name}, s"] = median(process(folder, *args)[0] for _ in range(repeats))
+        row[f"{name}, s"] = median(seconds(folder, *args) for _ in range(repeats))
     return row | {f"over {name}": row["second, s"] / row[f"{name}, s"] for name in [*runs][1:]}
 
 
 def memory(folder: Path, method: str, rows: int) -> dict:
-    seconds, peak = process(folder, *command(folder, method, rows))
-    size = (folder / "customers.csv").stat().st_size / 2**20
-    return {"method": method, "rows": rows, "file, MB": size, "s": seconds, "peak, MB": peak}
+    args = command(folder, method, rows)
+    child, began, peak = start(folder, *args), time.perf_counter(), 0
+    while child.poll() is None:
+        peak = max(peak, child.memory_info().rss)
+        time.sleep(0.01)
+    assert child.returncode == 0, args
+    sizes = {"file, MB": (folder / "customers.csv").stat().st_size / 1e6, "peak, MB": peak / 1e6}
+    return {"method": method, "rows": rows, "s": time.perf_counter() - began} | sizes
 
 
 def segments(seed: int) -> dict:

@@ -62,6 +62,7 @@ def test_free_text_and_thousands_of_categories_are_left_out_and_named(rng):
         (["yes", "Y", "yes", "no", "no", "FALSE"], ["yes"] * 3 + ["no"] * 3),
         (["NA", "EU", "APAC", "?"], ["NA", "EU", "APAC", ""]),
         (["1", "2", "3+", "3+", "1"], ["1", "2", "3+", "3+", "1"]),
+        (["N", "0", "Y", "1", "X"], ["N", "0", "Y", "1", "X"]),
         (["None", "Some", "i", "I"], ["None", "Some", "i", "I"]),
     ],
 )

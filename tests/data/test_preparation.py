@@ -45,6 +45,8 @@ def test_frames_and_files_give_the_same_and_columns_go_by_name(key, tmp_path):
         with pytest.raises(ValueError, match=r"(lacks|needs) 'plan'"):
             model.apply(table)
 
+    as_flags = frame.with_columns(pl.col("autopay") == "yes")
+    assert (model.apply(as_flags)["distance"] == results["distance"]).all()
     renamed = frame.with_columns(pl.col("plan").replace({"Pro": "Max", "Plus": " PLUS"}))
     blanked = frame.with_columns(pl.col("plan").replace("Pro", None))
     with pytest.warns(UserWarning, match="'plan' has new values, taken as empty: 'Max'.$"):

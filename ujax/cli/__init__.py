@@ -17,5 +17,5 @@ def main(args: list[str] | None = None) -> None:
         from ujax.cli.flags import Command
         from ujax.cli.steps import run
 
-        command = tyro.cli(Command, prog="ujax", args=args)
+        command = tyro.cli(Command, prog="ujax", args=args, config=[tyro.conf.DisallowNone])
         run(command, command.method, command.out, command.seed, command.settings)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -21,7 +21,8 @@ IDENTIFIER, SERIAL = "an identifier", "serial numbers or codes"
 
 _NUMBER: tuple[Kind, str] = "number", ""
 _INDEX = re.compile(r"Unnamed: 0|__index_level_\d+__")
-_FLAGS = dict.fromkeys(("y", "true", "1"), "yes") | dict.fromkeys(("n", "false", "0"), "no")
+_FLAGS = dict.fromkeys(("yes", "y", "true", "1"), "yes")
+_FLAGS |= dict.fromkeys(("no", "n", "false", "0"), "no")
 
 
 class Categories(NamedTuple):
@@ -29,10 +30,12 @@ class Categories(NamedTuple):
     names: tuple[str, ...]  # The commonest first.
 
 
-def identity(name: str) -> str:
-    """What the spellings of one category share. Case tells lone letters apart, as in phonetics."""
-    key = spelling(name).removesuffix(".")
-    return _FLAGS.get(key, name if len(name) == 1 else key)
+def identities(names: Iterable[str], like: Iterable[str]) -> list[str]:
+    """What the spellings of one value share, in a column that has the values ``like``."""
+    if all(spelling(name) in _FLAGS for name in like):
+        return [_FLAGS.get(spelling(name), name) for name in names]
+    # Case tells lone letters apart, as in phonetics.
+    return [name if len(name) == 1 else spelling(name).removesuffix(".") for name in names]
 
 
 class Columns:
@@ -164,13 +167,13 @@ class Columns:
         counts = text.value_counts(name="rows").sort(["rows", text.name], descending=[True, False])
         # "None" is a level of cover or of pain, and "NA" beside "EU" is a region.
         gaps = {*numerals.MISSING, *map(spelling, self.missing)} - {"none"}
-        others = [word for word in counts[:, 0].head(MOST_LEVELS) if spelling(word) not in gaps]
-        has_codes = bool(others) and all(re.fullmatch("[A-Z]{2,5}", word) for word in others)
-        has_codes &= "NA" not in self.missing and not {"YES", "NO", "MALE"} & set(others)
+        words = [word for word in counts[:, 0] if spelling(word) not in gaps]
+        are_codes = words and all(re.fullmatch("[A-Z]{2,5}", word) for word in words)
+        if are_codes and "NA" not in self.missing and not {"YES", "NO", "MALE"} & set(words):
+            words = [word for word in counts[:, 0] if word == "NA" or spelling(word) not in gaps]
         merged: dict[str, list[str]] = {}
-        for word in counts[:, 0]:
-            if spelling(word) not in gaps or (word == "NA" and has_codes):
-                merged.setdefault(identity(word), []).append(word)
+        for word, identity in zip(words, identities(words, words), strict=True):
+            merged.setdefault(identity, []).append(word)
         code = {word: i for i, words in enumerate(merged.values()) for word in words} | {"": -1}
         codes = text.replace_strict(code, default=-1, return_dtype=pl.Int32).to_numpy()
         self._categories[name] = Categories(codes, tuple(words[0] for words in merged.values()))

@@ -8,7 +8,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from ujax.data.columns import MOST_LEVELS, Kind, identity
+from ujax.data.columns import MOST_LEVELS, Kind, identities
 from ujax.data.scaling import Scaling, blocks, rows_like, sample
 from ujax.data.sheet import listed, quoted
 from ujax.data.tables import Table
@@ -167,8 +167,9 @@ class Preparation:
 
     def _codes(self, table: Table, name: str) -> np.ndarray:
         """The level of each of the table's own values, or -1."""
-        index = {identity(level): i for i, level in enumerate(self.levels[name])}
-        return np.array([index.get(identity(v), -1) for v in table.categories[name].names], int)
+        levels, names = self.levels[name], table.categories[name].names
+        index = {identity: i for i, identity in enumerate(identities(levels, levels))}
+        return np.array([index.get(identity, -1) for identity in identities(names, levels)], int)
 
 
 def _width(levels: list[str] | None) -> int:
