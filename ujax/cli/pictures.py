@@ -16,7 +16,7 @@ from ujax.data.scaling import sample
 from ujax.data.summaries import contrasts
 from ujax.numerics import scales
 
-_ROWS, _COLUMNS, _GROUPS, _PLANES = 5000, 24, 16, 10  # The most that are drawn.
+_ROWS, _COLUMNS, _GROUPS, _PLANES = 5000, 24, 16, 9  # The most that are drawn.
 _PANEL = (4.8, 3.8)
 
 
@@ -86,7 +86,9 @@ def _draw(model: TableModel, table: Table, results: dict[str, Any], rows: np.nda
 def _map(model: TableModel, table: Table, units: Any, rows: Any) -> Figure:
     from ujax.plot import maps  # It loads the rule, which other methods need not wait for.
 
-    state, planes = model.state, model.preparation.undo(model.state.prototypes).T[:_PLANES]
+    state, names = model.state, model.preparation.names
+    varied = np.sort(np.argsort(-np.var(np.asarray(state.prototypes), 0))[:_PLANES])
+    planes = {names[j]: model.preparation.undo(state.prototypes)[:, j] for j in varied}
     labelled = table.y is not None and (table.y[rows] >= 0).any() and len(table.label_names) <= 100
     panels = 2 + int(labelled) + len(planes)
     across = 3 if panels in (3, 5, 6, 9) else 4
@@ -103,7 +105,7 @@ def _map(model: TableModel, table: Table, units: Any, rows: Any) -> Figure:
         ax = maps.unit_labels(state, z, table.y[rows], names=names, ax=next(free))
         ax.set_title(short(table.label))
         plt.setp(ax.texts, size=min(9, 200 / state.lattice.columns / max(map(len, names))))
-    for name, plane in zip(model.preparation.names, planes, strict=False):
+    for name, plane in planes.items():
         plane = dates.years(plane) if name in table.dates else plane
         maps.cells(state, plane, label="", ax=next(free)).set_title(short(name))
     for ax in free:
