@@ -55,31 +55,34 @@ class Preparation:
         plain = cls.plain(table.kinds, levels)
         x = plain.features(table, sample(len(table), len(plain.owners)))
         kinds = np.array(list(table.kinds.values()))[plain.owners]
-        knees, bounds = plain.knees.copy(), plain.bounds.copy()
         if style == "even":
-            knees[kinds == "number"] = [scales.knee(column) for column in x.T[kinds == "number"]]
+            return plain._evened(x, kinds == "number", weigh)
+        centre, scale = np.transpose([scales.centre_and_scale(column) for column in x.T])
+        if style != "scaled":
+            is_date = kinds == "date"
+            moved = is_date | ((abs(centre) > 1e3 * scale) & (kinds != "category"))
+            if style == "safe":
+                moved |= (scale > 1e9) | (scale < 1e-9)
+            centre = np.where(moved, centre, 0)
+            scale = np.where(moved if style == "safe" else is_date, scale, 1)
+        return dataclasses.replace(plain, scaling=Scaling(centre, scale))
+
+    def _evened(self, x: np.ndarray, may_bend: np.ndarray, weigh: bool) -> Self:
+        knees = self.knees.copy()
+        knees[may_bend] = [scales.knee(column) for column in x.T[may_bend]]
         x = scales.draw_in(x, knees)
         centre, scale = np.transpose([scales.centre_and_scale(column) for column in x.T])
-
-        if style == "even":
-            flags = np.zeros(len(centre), bool)
-            for j, values in enumerate(map(scales.bulk, x.T)):
+        flags, bounds = np.zeros(len(knees), bool), np.full(len(knees), _USUAL)
+        for j, values in enumerate(map(scales.bulk, x.T)):
+            if len(np.unique(values)) == 2:
                 # Two rows that differ are as far apart as the average pair in a column of numbers.
-                if flag := len(values) and 0 < np.ptp(values) == np.diff(values).max(initial=0):
-                    scale[j] = np.ptp(values) / np.sqrt(2 if plain.is_alone[j] else 1)
-                sizes = abs(values - centre[j]) / scale[j]
-                bounds[j] = max(_USUAL, np.quantile(sizes, 0.99) if len(values) else 0)
-                flags[j] = flag
-            if weigh:
-                z = np.clip(np.nan_to_num((x - centre) / scale), -bounds, bounds)
-                scale /= _weights(z, plain.owners, flags)
-        elif style != "scaled":
-            far = (abs(centre) > 1e3 * scale) & (kinds != "category") | (kinds == "date")
-            far |= (style == "safe") & ((scale > 1e9) | (scale < 1e-9))
-            centre = np.where(far, centre, 0)
-            scale = np.where(far & ((style == "safe") | (kinds == "date")), scale, 1)
-        scaling = Scaling(centre, scale)
-        return dataclasses.replace(plain, scaling=scaling, knees=knees, bounds=bounds)
+                flags[j], scale[j] = True, np.ptp(values) / np.sqrt(2 if self.is_alone[j] else 1)
+            elif len(values):
+                bounds[j] = max(_USUAL, np.quantile(abs(values - centre[j]), 0.99) / scale[j])
+        if weigh:
+            z = np.clip(np.nan_to_num((x - centre) / scale), -bounds, bounds)
+            scale /= _weights(z, self.owners, flags)
+        return dataclasses.replace(self, scaling=Scaling(centre, scale), knees=knees, bounds=bounds)
 
     @cached_property
     def owners(self) -> np.ndarray:
