@@ -137,3 +137,28 @@ def test_the_default_range_of_k_grows(key, rng, method, k):
 def test_the_end_of_the_users_own_range_is_said(key, rng, method):
     with pytest.warns(UserWarning, match="best k is 2, the largest that was tried"):
         fit_table(key, blobs(rng, 15)[0], method, most=2)
+
+
+def test_a_mixture_finds_the_segments_and_not_the_regions(key):
+    frame, segment = customers(N, seed=0)
+    assert adjusted_rand_score(segment, fit_table(key, frame, "mixture")[1]["cluster"]) > 0.9
+
+
+def test_a_stray_cell_in_training_hides_no_later_anomaly(key, rng):
+    def rows():
+        rare = rng.uniform(0, 3, N) * (rng.random(N) < 0.05)
+        return pd.DataFrame({"rare": rare, "a": rng.normal(size=N), "b": rng.normal(size=N)})
+
+    training = rows()
+    training.loc[0, "rare"] = 999999
+    results = fit_table(key, training, "anomalies")[0].apply(rows().assign(rare=200))
+    assert results["anomaly"].all() and set(results["strangest_column"]) == {"rare"}
+
+
+@pytest.mark.parametrize(("column", "stray"), [("x", 9999), ("y", 99999)])
+def test_a_stray_cell_does_not_flatten_a_regression(key, rng, column, stray):
+    x = rng.uniform(-2, 2, N)
+    frame = pd.DataFrame({"x": x, "y": abs(x)})
+    frame.loc[0, column] = stray
+    predicted = fit_table(key, frame, "experts", label="y", k=2, restarts=1)[1]["predicted"]
+    assert np.median(abs(predicted.data - abs(x))) < 0.03

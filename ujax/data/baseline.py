@@ -34,7 +34,7 @@ def compare(
 
 def _logistic(x: np.ndarray, y: np.ndarray, new: np.ndarray) -> np.ndarray:
     """The classes of ``new`` by logistic regression on standardised columns, with a unit ridge."""
-    center, scale = np.transpose([scales.centre_and_scale(column) for column in x.T])
+    center, scale = scales.centre_and_scale(x)
     x, new = (np.c_[standard(rows, center, scale), np.ones(len(rows))] for rows in (x, new))
     classes, y = np.unique(y, return_inverse=True)
     truth, shape = np.eye(len(classes))[y], (x.shape[1], len(classes))

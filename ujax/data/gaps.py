@@ -22,7 +22,7 @@ class Guesser(NamedTuple):
     def of(cls, z: np.ndarray) -> "Guesser":
         most = max(int(np.sqrt(2**30 / z.shape[1])), 100)  # Bounds the cost of the SVD.
         few = np.asarray(z[sample(len(z), z.shape[1], most)], float)
-        center, scale = np.transpose([scales.centre_and_scale(column) for column in few.T])
+        center, scale = scales.centre_and_scale(few)
         _, sizes, axes = np.linalg.svd(standard(few, center, scale), full_matrices=False)
         variances = np.maximum(sizes**2 / len(few), 1e-12)
         noise = max(variances[min(_AXES, len(sizes) // 2) :].mean(), 0.05)

@@ -302,5 +302,5 @@ def _targets(
         )
     if targets is None:
         raise ValueError(f"regression needs numbers, but {table.label!r} holds text.")
-    scaling = Scaling(*np.array(scales.centre_and_scale(targets))[:, None])
+    scaling = Scaling(*scales.centre_and_scale(targets[:, None]))
     return scaling.apply(targets, usable)[:, 0], scaling

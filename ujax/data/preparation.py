@@ -57,7 +57,7 @@ class Preparation:
         kinds = np.array(list(table.kinds.values()))[plain.owners]
         if style == "even":
             return plain._evened(x, kinds == "number", weigh)
-        centre, scale = np.transpose([scales.centre_and_scale(column) for column in x.T])
+        centre, scale = scales.centre_and_scale(x)
         if style != "scaled":
             is_date = kinds == "date"
             moved = is_date | ((abs(centre) > 1e3 * scale) & (kinds != "category"))
@@ -71,9 +71,9 @@ class Preparation:
         knees = self.knees.copy()
         knees[may_bend] = [scales.knee(column) for column in x.T[may_bend]]
         x = scales.draw_in(x, knees)
-        centre, scale = np.transpose([scales.centre_and_scale(column) for column in x.T])
+        centre, scale = scales.centre_and_scale(x)
         flags, bounds = np.zeros(len(knees), bool), np.full(len(knees), _USUAL)
-        for j, values in enumerate(map(scales.bulk, x.T)):
+        for j, values in enumerate(map(np.extract, scales.usual(x).T, x.T)):
             if len(np.unique(values)) == 2:
                 # Two rows that differ are as far apart as the average pair in a column of numbers.
                 flags[j], scale[j] = True, np.ptp(values) / np.sqrt(2 if self.is_alone[j] else 1)
@@ -142,7 +142,9 @@ class Preparation:
         return z
 
     def scale(self, x: np.ndarray) -> np.ndarray:
-        z = (scales.draw_in(x, self.knees) - self.scaling.center) / self.scaling.scale
+        z, bent = np.array(x, float), np.isfinite(self.knees)
+        z[:, bent] = scales.draw_in(z[:, bent], self.knees[bent])
+        z = (z - self.scaling.center) / self.scaling.scale
         rows, columns = np.nonzero(abs(z) > self.bounds)
         far, bounds = z[rows, columns], self.bounds[columns]
         # They keep their order, but even a cell of 10²⁰ ends within 4 of its bound.
