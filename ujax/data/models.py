@@ -243,7 +243,8 @@ def fit_table(
     guesser = None if rule.takes_missing else Guesser.of(z)
     if guesser is not None:
         guesser.fill(z)
-    state, details, results = rule.fit(key, z, *[y] * rule.labelled, **options)
+    shown = preparation.blurred(z) if method == "mixture" else z
+    state, details, results = rule.fit(key, shown, *[y] * rule.labelled, **options)
     model = TableModel(
         method=method,
         state=state,

@@ -25,6 +25,7 @@ Style = Literal["even", "scaled", "safe", "unscaled"]
 
 _USUAL = 3.0  # Standard deviations within which no cell is ever pulled in.
 _LARGEST = 1e30  # That float32 holds with room to spare.
+_BLUR = 0.35  # A little more than the deviation of rounding to 0 or 1.
 _RELATED, _LEAST_WEIGHT = 0.3, 0.25  # A category with this correlation has its full weight.
 
 
@@ -151,6 +152,17 @@ class Preparation:
         z[rows, columns] = np.sign(far) * (bounds + np.log1p(np.log1p(abs(far) - bounds)))
         return np.clip(z, -_LARGEST, _LARGEST, out=z)
 
+    def blurred(self, z: np.ndarray) -> np.ndarray:
+        """The rows with noise on their categories, which makes each level a Gaussian cloud.
+
+        Without it, a mixture gains more by a component for each level than by finding clusters.
+        """
+        if not self.levels:
+            return z
+        is_level = np.array([name in self.levels for name in self.kinds])[self.owners]
+        noise = np.random.default_rng(0).standard_normal(z.shape, np.float32)
+        return z + noise * (_BLUR * is_level / self.scaling.scale).astype(z.dtype)
+
     def undo(self, z: np.ndarray) -> np.ndarray:
         """Rows, prototypes or means as features in the table's units."""
         return scales.draw_out(self.scaling.undo(z), self.knees)
@@ -194,5 +206,6 @@ def _weights(z: np.ndarray, owners: np.ndarray, flags: np.ndarray) -> np.ndarray
         explained = (with_all * (np.linalg.pinv(with_all[:, own], 1e-9) @ with_all)).sum(0)
         beyond_chance = (explained / squares - own.sum() / len(z))[owners != owner]
         correlation = np.sqrt(beyond_chance.max(initial=0))
-        weights[own] = np.clip(correlation / _RELATED, _LEAST_WEIGHT, 1)
+        weights[own] = np.clip(correlation / _BLUR = 0.35  # A little more than the deviation of rounding to 0 or 1.
+_RELATED, _LEAST_WEIGHT, 1)
     return weights
