@@ -206,6 +206,5 @@ def _weights(z: np.ndarray, owners: np.ndarray, flags: np.ndarray) -> np.ndarray
         explained = (with_all * (np.linalg.pinv(with_all[:, own], 1e-9) @ with_all)).sum(0)
         beyond_chance = (explained / squares - own.sum() / len(z))[owners != owner]
         correlation = np.sqrt(beyond_chance.max(initial=0))
-        weights[own] = np.clip(correlation / _BLUR = 0.35  # A little more than the deviation of rounding to 0 or 1.
-_RELATED, _LEAST_WEIGHT, 1)
+        weights[own] = np.clip(correlation / _RELATED, _LEAST_WEIGHT, 1)
     return weights
