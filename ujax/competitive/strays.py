@@ -48,6 +48,8 @@ def centred(rows: Source) -> tuple[Any, Any]:
     """The weighted mean of a `bulk`, and its rows less that, each times the root of its share."""
     share = rows.weight / rows.weight.sum()
     origin = rows.x[share.argmax()]
-    offset = share @ (rows.x - origin[None])  # About a row, so that nothing cancels.
+    offset = (share[:, None] * (rows.x - origin[None])).sum(
+        0
+    )  # About a row, so that nothing cancels.
     root = namespace(share).where(share > 0, share, 1) ** 0.5 * (share > 0)
     return origin + offset, (rows.x - origin[None] - offset[None]) * root[:, None]

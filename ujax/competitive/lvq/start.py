@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from ujax.competitive import kmeans, seeding, strays
+from ujax.competitive import seeding, strays, units
 from ujax.competitive.lvq.rule import Hyper, State, Variant
 from ujax.core import cells, limits, schedules, targets, validation
 from ujax.core.batch import Batch
@@ -18,6 +18,7 @@ from ujax.core.source import Source
 from ujax.core.tracing import has_tracer, namespace
 from ujax.core.validation import Data
 from ujax.numerics import noise
+from ujax.numerics.sums import divide
 
 RATES = {"lvq1": 0.03, "olvq1": 0.1, "lvq2": 0.03, "lvq2.1": 0.01, "lvq3": 0.03, "glvq": 0.1}
 _ROWS_A_PROTOTYPE = 32
@@ -72,7 +73,9 @@ def init(
     if isinstance(start, str):
         validation.choice("start", start, ("k-means", "sample"))
         rows = class_samples(key, data, names, _ROWS_A_PROTOTYPE * per_class)
-        prototypes = _within_classes(key, _without_strays(rows), per_class, start == "k-means")
+        prototypes = _within_classes(
+            noise.seed(key), _without_strays(rows), per_class, start == "k-means"
+        )
     else:
         prototypes = seeding.given(start, k, data)
     blank: Any = np.repeat(names, per_class), np.zeros(k, dtype), np.int32(0)
@@ -136,7 +139,7 @@ def _without_strays(rows: Batch) -> Batch:
 
 
 @partial(jax.jit, static_argnames=("per_class", "cluster"))
-def _within_classes(key: Array, samples: Batch, per_class: int, cluster: bool) -> Array:
+def _within_classes(seed: Array, samples: Batch, per_class: int, cluster: bool) -> Array:
     """The first rows of each class's sample, or with ``cluster`` its k-means centres."""
 
     def of_class(rows: Batch) -> Array:
@@ -145,10 +148,11 @@ def _within_classes(key: Array, samples: Batch, per_class: int, cluster: bool) -
             return rows.x[
                 jnp.flatnonzero(counts, size=per_class)[np.arange(per_class) % counts.sum()]
             ]
-        start = seeding.greedy(noise.seed(key), rows, per_class)
-        state = kmeans.init(key, rows.x, per_class, start=start, memory=0.0, empty="keep")
-        return lax.fori_loop(
-            0, _LLOYD_STEPS, lambda _, s: kmeans.update(s, rows)[0], state
-        ).prototypes
+
+        def lloyd(_: int, w: Array) -> Array:
+            won = units.compete(rows.x, rows.weight, w)
+            return w + divide(won.deviation, won.count[:, None])
+
+        return lax.fori_loop(0, _LLOYD_STEPS, lloyd, seeding.greedy(seed, rows, per_class))
 
     return lax.map(of_class, samples).reshape(-1, samples.x.shape[-1])

@@ -2,8 +2,10 @@
 
 The rows are dealt into parts, each of which takes one at random from every run of consecutive rows.
 So any few parts are an even sample, also of sorted data, and all of them hold every row once.
+Each step goes on to the next parts.
 """
 
+import functools
 from typing import Any
 
 import jax
@@ -16,30 +18,39 @@ from ujax.competitive.som import sums
 from ujax.competitive.som.rule import Info, State, apply, inputs
 from ujax.competitive.som.sums import Statistics
 from ujax.core import cores, passes
-from ujax.core.batch import Batch, BatchRule, Summed, Total, padded
+from ujax.core.batch import Batch, BatchRule, Summed, Total, Update, usual_length
 from ujax.core.rounds import reweighted
 from ujax.core.source import Source
 from ujax.core.struct import Struct, static
-from ujax.core.tracing import namespace
+from ujax.core.tracing import is_traced, namespace
 from ujax.numerics import noise
 from ujax.numerics.tiles import take
 
 _ROWS_A_CELL = 4  # A step reads this many rows for each σ x σ of the lattice,
 _LEAST_SHARE, _LEAST_ROWS = 16, (512, 2**16)  # and one row in so many, within these bounds.
 _LEAST_WIDTH = 0.1
+_LEAST_SHARED_NANOSECONDS = 2 * _LEAST_SHARE * passes.BLOCK_NANOSECONDS  # Of a whole pass.
 
 
-def rule(key: Array, state: State, data: Source, sampled: bool) -> Summed:
+def rule(key: Array, state: State, data: Source, sampled: bool) -> Update:
     """The step for ``data`` of mean weight 1. To be ``sampled``, σ must have come from a pair."""
     n, won = len(data), _Won(data.has_nan is not False)
     if not sampled:
         return BatchRule(won, Partial(apply))
-    length = passes.block_length(state, n, data.features)
-    length = min(length, _LEAST_ROWS[0]) if length >= n else length
     # Uneven weights make a sample noisier, as if it had fewer rows.
     weight = np.ones(1, data.dtype) if data.weight is None else data.weight
     unevenness = ((weight**2).sum() / (weight > 0).sum()).astype(data.dtype)
-    return _Sampled(won, noise.seed(key), np.int32(n), unevenness, length)
+    # A step on a sample of few rows is over sooner than the host could share it out.
+    is_small = n * passes.row_nanoseconds(state, data.features) < _LEAST_SHARED_NANOSECONDS
+    length = passes.block_length(state, n, data.features)
+    length = max(usual_length(n) // (2 * _LEAST_SHARE), 256) if is_small else length
+    step = _Sampled(won, noise.seed(key), np.int32(n), unevenness, min(length, usual_length(n)))
+    is_plain = is_small and _is_at_hand(data) and not is_traced(step, state, data)
+    return Partial(_Sampled.__call__, step) if is_plain else step
+
+
+def _is_at_hand(data: Source) -> bool:
+    return data.mesh is None and not data.is_streamed
 
 
 class _Won(Struct):
@@ -68,7 +79,7 @@ class _Sampled(Summed):
 
         @jax.jit  # One trace serves both the shapes and the loop.
         def of_part(part: Array) -> Statistics:
-            rows, is_real = self._part(part, self.rows)
+            rows, is_real = self._part(state.step * count + part, self.rows)
             taken = jax.tree.map(lambda leaf: take(jnp.asarray(leaf), rows), batch)
             return self.won(state, reweighted(taken, is_real))
 
@@ -85,19 +96,21 @@ class _Sampled(Summed):
     def shortcut(self, blocks: passes.Blocks, state: State) -> tuple[Total, list[np.ndarray]]:
         """For any other rows. Those that are not at hand are dealt from their `Source.sample`."""
         data = blocks.data
-        pool = data.sample() if data.is_streamed or data.mesh is not None else data
-        parts: list[Batch] = []
+        pool = data if _is_at_hand(data) else data.sample()
+        parts = -(-len(pool) // self.length)
 
+        @functools.cache
         def deal(part: int) -> Batch:
             rows, is_real = self._part(np.int32(part), np.int32(len(pool)))
-            return padded(reweighted(pool.take(rows), is_real), self.length)
+            return reweighted(pool.take(rows), is_real)
 
         def total(won: Any, state: State) -> Statistics:
-            count = int(self._parts_needed(state))
-            if count * self.length >= len(pool):
+            if (count := int(self._parts_needed(state))) >= parts:
                 return blocks.total(won, state)
-            parts.extend(cores.results(deal, range(len(parts), count)))
-            return passes.add_up(won, state, [parts[:count]], None, data.example)
+            wanted = (int(state.step) * count + np.arange(count)) % parts
+            return passes.add_up(
+                won, state, [cores.results(deal, wanted.tolist())], None, data.example
+            )
 
         return total, []
 
@@ -120,4 +133,7 @@ class _Sampled(Summed):
         cell = width if min(sheet.rows, sheet.columns) == 1 else width**2
         least = xp.clip(self.rows / _LEAST_SHARE, *_LEAST_ROWS)
         wanted = self.unevenness * xp.maximum(_ROWS_A_CELL * sheet.units / cell, least)
-        return xp.ceil(xp.where(done < 1, xp.minimum(wanted, self.rows), self.rows) / self.length)
+        every = -(-self.rows // self.length)
+        return xp.where(done < 1, xp.minimum(xp.ceil(wanted / self.length), every), every).astype(
+            np.int32
+        )

@@ -16,6 +16,7 @@ from ujax.core.batch import Batch
 from ujax.core.history import History
 from ujax.core.loops import converge, train
 from ujax.core.schedules import Schedule
+from ujax.core.tracing import is_traced
 from ujax.core.validation import Data
 from ujax.numerics import sequential
 
@@ -56,15 +57,14 @@ def fit(
     options |= {"sigma": sigma, "start": start}
 
     if batch_size is None:
-        if options.keys() & {"max_steps", "tol", "sampler"}:
-            options["epochs"] = epochs
-            plan = fitting.full_batches(options, max_steps=BATCH_MAP_STEPS, tol=0.0)
-        else:  # A run of known length, through which gradients can pass.
-            epochs = BATCH_MAP_STEPS if epochs is None else epochs
-            plan = fitting.mini_batches(options, len(data), None, epochs)
+        options["epochs"], has_tol = epochs, options.get("tol") is not None
+        plan = fitting.full_batches(options, max_steps=BATCH_MAP_STEPS, tol=0.0)
         state = init(key, data, grid, learning_rate=learning_rate, steps=plan.steps, **options)
         shrinks = plan.steps > 1 and (sigma is None or isinstance(sigma, tuple))
         rule = batch_map.rule(key, state, data, sampled=shrinks and isinstance(start, str))
+        if is_traced(state, data, key) and not has_tol:  # Gradients pass through a known length.
+            watch = {name: plan.options.get(name) for name in ("monitor", "patience", "checkpoint")}
+            return train(rule, state, data, epochs=plan.steps, batch_size=None, **watch)
         return plan.run(rule, state, data, key)
 
     usual = max(2, math.ceil(_ROWS_A_UNIT * units / len(data)))

@@ -116,23 +116,27 @@ def _prototypes(key: Array, data: Source, sheet: Lattice, start: Any, metric: un
     mean, centred = strays.centred(strays.bulk(few.with_rows(as_seen(metric, few.x)), _ROWS))
     if start == "pca":
         layout = _flat_layout(sheet).astype(data.dtype)
-        return mean[None] + layout @ _main_axes(centred, layout.shape[1])
+        axes = _main_axes(centred, layout.shape[1])
+        return mean[None] + namespace(axes).einsum("ia,aj->ij", layout, axes)
     drawn = as_seen(metric, seeding.sample(key, data, sheet.units))
     xp = namespace(drawn, mean)
     return xp.where(xp.isnan(drawn), mean[None], drawn)
 
 
 def _main_axes(x: Any, count: int) -> Any:
-    """The first right singular vectors, each times its singular value, by power iteration."""
+    """The first right singular vectors, each times its singular value, by power iteration.
+
+    `einsum` wakes no BLAS threads, which would spin on the cores that training needs next.
+    """
     xp, tiny, axes = namespace(x), np.finfo(x.dtype).tiny, []
     scale = xp.maximum(abs(x).max(), tiny)
     x = x / scale
     for _ in range(count):
         axis = x[xp.einsum("ij,ij->i", x, x).argmax()]
         for _ in range(_POWER_STEPS):
-            axis = x @ axis @ x
+            axis = xp.einsum("i,ij->j", xp.einsum("ij,j->i", x, axis), x)
             axis = axis / xp.sqrt(xp.maximum(axis @ axis, tiny))
-        score = x @ axis
+        score = xp.einsum("ij,j->i", x, axis)
         axes.append(axis * xp.sqrt(xp.maximum(score @ score, tiny)))
         x = x - xp.outer(score, axis)
     return scale * xp.stack(axes)
