@@ -5,7 +5,6 @@ So any few parts are an even sample, also of sorted data, and all of them hold e
 Each step goes on to the next parts.
 """
 
-import functools
 from typing import Any
 
 import jax
@@ -29,6 +28,7 @@ from ujax.numerics.tiles import take
 _ROWS_A_CELL = 4  # A step reads this many rows for each σ x σ of the lattice,
 _LEAST_SHARE, _LEAST_ROWS = 16, (512, 2**16)  # and one row in so many, within these bounds.
 _LEAST_WIDTH = 0.1
+_CYCLE = 12  # The steps take turns among so many parts. More would only take time to gather.
 _LEAST_SHARED_NANOSECONDS = 2 * _LEAST_SHARE * passes.BLOCK_NANOSECONDS  # Of a whole pass.
 
 
@@ -79,7 +79,7 @@ class _Sampled(Summed):
 
         @jax.jit  # One trace serves both the shapes and the loop.
         def of_part(part: Array) -> Statistics:
-            rows, is_real = self._part(state.step * count + part, self.rows)
+            rows, is_real = self._part(self._turn(state.step, count, part, self.rows), self.rows)
             taken = jax.tree.map(lambda leaf: take(jnp.asarray(leaf), rows), batch)
             return self.won(state, reweighted(taken, is_real))
 
@@ -97,22 +97,26 @@ class _Sampled(Summed):
         """For any other rows. Those that are not at hand are dealt from their `Source.sample`."""
         data = blocks.data
         pool = data if _is_at_hand(data) else data.sample()
-        parts = -(-len(pool) // self.length)
+        rows, dealt = np.int32(len(pool)), {}
 
-        @functools.cache
-        def deal(part: int) -> Batch:
-            rows, is_real = self._part(np.int32(part), np.int32(len(pool)))
-            return reweighted(pool.take(rows), is_real)
+        def deal(part: int) -> None:
+            indices, is_real = self._part(np.int32(part), rows)
+            dealt[part] = reweighted(pool.take(indices), is_real)
 
         def total(won: Any, state: State) -> Statistics:
-            if (count := int(self._parts_needed(state))) >= parts:
+            if (count := int(self._parts_needed(state))) * self.length >= len(pool):
                 return blocks.total(won, state)
-            wanted = (int(state.step) * count + np.arange(count)) % parts
-            return passes.add_up(
-                won, state, [cores.results(deal, wanted.tolist())], None, data.example
-            )
+            parts = self._turn(int(state.step), count, np.arange(count), rows).tolist()
+            cores.share(deal, [part for part in parts if part not in dealt])
+            return passes.add_up(won, state, [[dealt[part] for part in parts]], None, data.example)
 
         return total, []
+
+    def _turn(self, step: Any, count: Any, place: Any, rows: Any) -> Any:
+        """Which part is at a ``place`` among a step's ``count``."""
+        xp = namespace(step, count, place, rows)
+        cycle = xp.maximum(xp.minimum(-(-rows // self.length), _CYCLE), count)
+        return (step * count + place) % cycle
 
     def _part(self, part: Any, rows: Any) -> tuple[Any, Any]:
         """A part's indices among so many ``rows``, and which of them are real."""

@@ -1,6 +1,5 @@
 """The first state of a codec."""
 
-from functools import partial
 from typing import Any
 
 import jax
@@ -56,18 +55,19 @@ def init(
             f"subspaces is {subspaces}, but x has only {data.features} columns. Lower it."
         )
     seeding.check_room(k, data)
-    few = coreset.draw(key, data, coreset.middle(data), usual_length(max(_ROWS_A_CODE * k, 1024)))
+    size = usual_length(max(_ROWS_A_CODE * k, 1024))
+    few = data if len(data) <= 2 * size else coreset.draw(key, data, coreset.middle(data), size)
     rows = few.padded()
     columns = [Batch(run, None, rows.weight) for run in split(rows.x, subspaces)]
     if start is not None:
         codes = split(seeding.given(start, k, data), subspaces)
     else:
         check_enough_rows(k, len(data))
-        seed = partial(seeding.greedy if k <= _MOST_GREEDY else _in_rounds, noise.seed(key), k=k)
+        seed = noise.seed(key)
         if is_traced(key, rows):
-            codes = lax.map(seed, _stacked(columns))
+            codes = lax.map(lambda rows: _seeds(seed, rows, k), _stacked(columns))
         else:
-            codes = cores.results(lambda rows: np.asarray(seed(rows)), columns)
+            codes = cores.results(lambda rows: np.asarray(_seeds_alone(seed, rows, k)), columns)
 
     def codebook(subspace: int) -> Any:
         return RULES[rule].init(key, columns[subspace], k, start=codes[subspace], **options)
@@ -82,9 +82,10 @@ def _stacked(trees: list[Any]) -> Any:
     return jax.tree.map(lambda *leaves: namespace(leaves).stack(leaves), *trees)
 
 
-@partial(jax.jit, static_argnames="k")
-def _in_rounds(seed: Array, rows: Batch, k: int) -> Array:
-    """k-means++ in a few rounds of many codes each."""
+def _seeds(seed: Array, rows: Batch, k: int) -> Array:
+    """k-means++, and for many codes in a few rounds of several each."""
+    if k <= _MOST_GREEDY:
+        return seeding.greedy(seed, rows, k)
     x, _, weight = unpack(rows, rows.x.shape[1], rows.x.dtype)
 
     def add_codes(closest: Array, turn: Array) -> tuple[Array, Array]:
@@ -96,3 +97,6 @@ def _in_rounds(seed: Array, rows: Batch, k: int) -> Array:
 
     codes = lax.scan(add_codes, jnp.full_like(weight, jnp.inf), jnp.arange(_ROUNDS))[1]
     return codes.reshape(-1, x.shape[1])[:k]
+
+
+_seeds_alone = cores.program(_seeds, static_argnames="k")
