@@ -17,7 +17,7 @@ from ujax.competitive.som import sums
 from ujax.competitive.som.rule import Info, State, apply, inputs
 from ujax.competitive.som.sums import Statistics
 from ujax.core import cores, passes
-from ujax.core.batch import Batch, BatchRule, Summed, Total, Update, usual_length
+from ujax.core.batch import Batch, BatchRule, Summed, Total, Update, padded, usual_length
 from ujax.core.rounds import reweighted
 from ujax.core.source import Source
 from ujax.core.struct import Struct, static
@@ -101,7 +101,7 @@ class _Sampled(Summed):
 
         def deal(part: int) -> None:
             indices, is_real = self._part(np.int32(part), rows)
-            dealt[part] = reweighted(pool.take(indices), is_real)
+            dealt[part] = padded(reweighted(pool.take(indices), is_real), self.length)
 
         def total(won: Any, state: State) -> Statistics:
             if (count := int(self._parts_needed(state))) * self.length >= len(pool):
