@@ -141,7 +141,7 @@ def test_the_end_of_the_users_own_range_is_said(key, rng, method):
 
 def test_a_mixture_finds_the_segments_and_not_the_regions(key):
     frame, segment = customers(N, seed=0)
-    assert adjusted_rand_score(segment, fit_table(key, frame, "mixture")[1]["cluster"]) > 0.95
+    assert adjusted_rand_score(segment, fit_table(key, frame, "mixture", k=4)[1]["cluster"]) > 0.95
 
 
 def test_a_stray_cell_in_training_hides_no_later_anomaly(key, rng):
