@@ -27,6 +27,17 @@ elif method == "mixture":
     from sklearn.mixture import GaussianMixture
 
     found = GaussianMixture(4, random_state=0).fit_predict(z)
+elif method == "cluster, no k":
+    from sklearn.cluster import KMeans
+
+    fits = [KMeans(k, random_state=0).fit(z) for k in range(1, 12)]
+    drops = -np.diff([fit.inertia_ for fit in fits])
+    found = fits[1 + np.argmax(drops[:-1] / drops[1:])].labels_
+elif method == "mixture, no k":
+    from sklearn.mixture import GaussianMixture
+
+    fits = [GaussianMixture(k, random_state=0).fit(z) for k in range(1, 11)]
+    found = min(fits, key=lambda fit: fit.bic(z)).predict(z)
 elif method == "fill":
     from sklearn.experimental import enable_iterative_imputer  # noqa: F401
     from sklearn.impute import IterativeImputer

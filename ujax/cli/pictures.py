@@ -93,6 +93,9 @@ def _map(model: TableModel, table: Table, units: Any, rows: Any) -> Figure:
     panels = 2 + int(labelled) + len(planes)
     across = 3 if panels in (3, 5, 6, 9) else 4
     picture, axes = plot.figure(-(-panels // across), across, (3.6, 2.8))
+    # A dozen panels without ticks need no layout solver, which would double the time.
+    picture.set_layout_engine(None)
+    picture.subplots_adjust(0.01, 0.02, 0.95, 1 - 0.1 / len(axes.flat) * across, 0.25, 0.15)
     free = iter(axes.flat)
     maps.u_matrix(state, ax=next(free)).set_title("U-matrix")
     hits = np.bincount(units, minlength=state.lattice.units)
@@ -107,7 +110,8 @@ def _map(model: TableModel, table: Table, units: Any, rows: Any) -> Figure:
         plt.setp(ax.texts, size=min(9, 200 / state.lattice.columns / max(map(len, names))))
     for name, plane in planes.items():
         plane = dates.years(plane) if name in table.dates else plane
-        maps.cells(state, plane, label="", ax=next(free)).set_title(short(name))
+        usual = np.quantile(plane, [0.02, 0.98])  # A unit of outliers would take all the colours.
+        maps.cells(state, plane, label="", ax=next(free), clim=usual).set_title(short(name))
     for ax in free:
         ax.remove()
     return picture

@@ -17,6 +17,7 @@ def take_over() -> None:
     # Imports and tracing make many objects and little garbage, so collecting them wastes time.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    jax.config.update("jax_traceback_in_locations_limit", 0)  # Only a profiler would read them.
     # XLA logs pages of harmless CPU features for each program that it finds in the cache.
     jax.config.update("jax_logging_level", os.environ.get("JAX_LOGGING_LEVEL", "CRITICAL"))
     if jax.config.values["jax_compilation_cache_dir"] is None:
