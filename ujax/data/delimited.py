@@ -137,7 +137,7 @@ def _rows(data: bytes, separator: str, found: Layout) -> tuple[pl.DataFrame, np.
         breaks = pl.sum_horizontal(pl.all().str.count_matches("\n", literal=True))
         lines[1:] += frame.select(breaks.cum_sum()).to_series().to_numpy()[:-1]
         frame = frame.select(pl.all().str.replace_all(ending, "\n", literal=True))
-    if _LOOSE_QUOTE.encode() in body:
+    if b'"' in data and _LOOSE_QUOTE.encode() in body:
         is_open = pl.any_horizontal(pl.all().str.contains(f"^ *{_LOOSE_QUOTE}[^{_LOOSE_QUOTE}]*$"))
         for row in frame.select(is_open).to_series().arg_true().head(1):
             raise ValueError(
