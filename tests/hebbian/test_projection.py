@@ -35,7 +35,8 @@ def test_whitening_holds_on_a_steep_spectrum_and_decode_undoes_it(key, rng):
 
 
 def test_whitening_under_a_learning_rate(key):
-    state, _ = oja.fit(key, X, k=4, learning_rate=2e-4)
+    # After the usual ten epochs, units from some starts are still turning.
+    state, _ = oja.fit(key, X, k=4, learning_rate=2e-4, epochs=40)
     np.testing.assert_allclose(np.cov(oja.whiten(state, X).T), np.eye(4), atol=0.05)
 
 

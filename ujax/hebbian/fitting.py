@@ -3,9 +3,9 @@
 Only with a ``learning_rate`` does `fit` run the rule's own equation. Without one it runs faster
 algorithms that have the same fixed point:
 
-- On a small table, exact PCA (`exact`).
-- Otherwise subspace iteration, which is the self-tuned step (`sketch`) on all the rows. It starts
-  from exact PCA of a sample or, on many columns, from that step over a stream of samples.
+- On a small table, or one of few columns, exact PCA (`exact`).
+- Otherwise subspace iteration, which is the self-tuned step (`sketch`) on all the rows. On large
+  data it starts from that step over a stream of samples.
 - Given a ``batch_size``, that step on mini-batches.
 """
 
@@ -25,10 +25,10 @@ from ujax.hebbian import exact, start
 from ujax.hebbian.linear import Info, State, apply, statistics, update
 from ujax.hebbian.start import Rule
 
-_FEW_COLUMNS = 256  # Their covariance is factored in a few milliseconds.
-_SMALL_CELLS = 2**21
-_SAMPLE_CELLS = 2**17
-_ROWS_AN_AXIS = 16  # In a sample.
+_SMALL_CELLS, _SMALL_COLUMNS = 2**21, 256  # Exact PCA then takes milliseconds.
+_SAMPLE_ROWS = 2**12
+_QUIET = {"max_steps", "tol", "progress"}  # The options of the loop that need no step to be run.
+_ROWS_AN_AXIS = 16  # In a step of the stream.
 _STREAM_STEPS = 16
 
 
@@ -68,17 +68,18 @@ def fit(
         _check_stable(state)
         return state, history
 
-    memory = state.hyper.memory
-    if data.features > _FEW_COLUMNS:
-        state = _streamed(_remembering(state, 1), data)
-    elif len(data) * data.features > _SMALL_CELLS:
-        rows = max(_SAMPLE_CELLS // data.features, _ROWS_AN_AXIS * data.features)
-        state = exact.solved(state, data.sample(most=rows))
-    else:
-        state = exact.solved(state, data.sample(most=len(data)))
-        if plan.options.keys() == {"max_steps", "tol"} and not is_traced(state, plan.options):
+    memory, size = state.hyper.memory, len(data) * data.features
+    is_small = size <= _SMALL_CELLS and data.features <= _SMALL_COLUMNS
+    if is_small or data.features <= exact.FEW_COLUMNS:
+        is_at_hand = data.mesh is None and not data.is_streamed and not is_traced(state, data)
+        most = len(data) if is_small or is_at_hand else _SAMPLE_ROWS
+        state = exact.solved(state, data.sample(most=most))
+        is_watched = any(plan.options[name] is not None for name in plan.options.keys() - _QUIET)
+        if is_at_hand and plan.is_full_batch and not is_watched and not is_traced(plan.options):
             validation.scalar("tol", plan.options["tol"])
             return _finished(state, plan.steps)
+    elif size > 2 * _SMALL_CELLS:
+        state = _streamed(_remembering(state, 1), data)
     state, history = plan.run(update, _remembering(state, 0), data, key)
     return cells.placed(_remembering(state, memory)), history
 
@@ -99,9 +100,9 @@ def _streamed(state: Rule, data: Source) -> Rule:
     """Step through a few samples that each span the data, which saves full passes."""
     assert state.sketch is not None
     least = 1 << (_ROWS_AN_AXIS * len(state.sketch.axes) - 1).bit_length()
-    size = least * (4 if len(data) >= 4 * least * _STREAM_STEPS else 1)
+    size = least << min(max((len(data) // (least * _STREAM_STEPS)).bit_length() - 1, 0), 3)
     steps = min(len(data) // size, _STREAM_STEPS)
-    if steps < 2 or len(data) * data.features <= 2 * _SMALL_CELLS:
+    if steps < 2:
         return state
     samples = np.linspace(0, len(data) - 1, steps * size, dtype=np.int32).reshape(-1, steps).T
     if is_traced(state, data):

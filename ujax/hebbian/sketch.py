@@ -55,16 +55,11 @@ def nearest_basis(previous: Any, axes: Any) -> Any:
 
     A row that is zero in both stays so.
     """
-    unused = namespace(axes).diag(~axes.any(axis=1))
+    xp = namespace(previous, axes)
     with jax.default_matmul_precision("highest"):
-        return orthonormal(previous @ axes.T + unused) @ axes
-
-
-def orthonormal(rows: Any) -> Any:
-    """Gram and Schmidt's basis: each row depends only on those above it."""
-    xp = namespace(rows)
-    q, r = xp.linalg.qr(rows.T)
-    return xp.where(xp.diag(r)[:, None] < 0, -q.T, q.T)
+        # Gram and Schmidt's basis, in which each row depends only on those above it.
+        q, r = xp.linalg.qr(axes @ previous.T + xp.diag(~axes.any(axis=1)))
+        return xp.where(xp.diag(r)[:, None] < 0, -q.T, q.T) @ axes
 
 
 def _remaining(outside: Array, before: Array, after: Array, live: Array) -> Array:

@@ -2,7 +2,7 @@
 
 from typing import Any, TypeVar
 
-import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
@@ -13,7 +13,7 @@ from ujax.core.source import Source
 from ujax.core.tracing import has_tracer, namespace
 from ujax.core.validation import Data
 from ujax.hebbian.linear import Hyper, State
-from ujax.hebbian.sketch import Sketch, orthonormal
+from ujax.hebbian.sketch import Sketch
 from ujax.numerics import noise
 from ujax.numerics.running import Mean
 
@@ -72,11 +72,9 @@ def unplaced(
     rows = data.replace(y=None).sample(most=size)
     mean, columns = centred(rows, bool(center))
     is_active, is_live = np.arange(k) < used, np.arange(count) < used + spare * is_tuned
-    axes = orthonormal(noise.uniform((count, features), noise.seed(key)).astype(dtype) - 0.5)
-    axes = axes * is_live[:, None]
-    with jax.default_matmul_precision("highest"):
-        outputs = axes @ columns.astype(dtype)
-        covariance = outputs @ outputs.T
+    axes = _random_axes(key, count, features, dtype) * is_live[:, None]
+    outputs = _product("ij,jn->in", axes, columns.astype(dtype))
+    covariance = _product("in,jn->ij", outputs, outputs)
     xp, total = namespace(covariance), (columns**2).sum().astype(dtype)
     variances, zero = covariance.diagonal(), np.zeros((), dtype)
     mass = zero if is_tuned else namespace(rows.weight).asarray(rows.mass, dtype)
@@ -110,8 +108,23 @@ def centred(rows: Source, center: bool = True) -> tuple[Any, Any]:
         columns = np.array(rows.x.T, float, order="C")
     origin = columns[:, share.argmax()] * center  # About a row, so that a constant gives 0.
     columns -= origin[:, None]
-    with jax.default_matmul_precision("highest"):
-        mean = columns @ share.astype(columns.dtype) * center
+    mean = _product("jn,n->j", columns, share.astype(columns.dtype)) * center
     columns -= mean[:, None]
     columns *= (xp.sqrt(xp.where(share > 0, share, 1)) * (share > 0)).astype(columns.dtype)[None]
     return (origin + mean).astype(rows.dtype), columns
+
+
+def _random_axes(key: Array, count: int, features: int, dtype: np.dtype) -> Any:
+    """Orthonormal rows with no factoring: cosine waves, with random signs, in a random mirror."""
+    waves = np.cos(np.outer(np.arange(count), np.arange(features) + 0.5) * (np.pi / features))
+    waves = (waves / np.linalg.norm(waves, axis=1, keepdims=True)).astype(dtype)
+    draws = noise.uniform((2, features), noise.seed(key)).astype(dtype) - 0.5
+    axes, mirror = waves * (draws[:1] / abs(draws[:1])), draws[1] / (draws[1] ** 2).sum() ** 0.5
+    return axes - 2 * _product("ij,j->i", axes, mirror)[:, None] * mirror[None]
+
+
+def _product(pattern: str, a: Any, b: Any) -> Any:
+    """NumPy's ``@`` would leave BLAS threads spinning on the cores that the fit needs next."""
+    if has_tracer(a, b):
+        return jnp.einsum(pattern, a, b, precision="highest")
+    return np.einsum(pattern, a, b)

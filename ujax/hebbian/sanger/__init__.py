@@ -57,7 +57,8 @@ def init(key: Array, x: Data, k: int = 1, **options: Any) -> State:
 def fit(key: Array, x: Data, k: int = 1, **options: Any) -> tuple[State, History]:
     """Find the top ``k`` components, in order.
 
-    By default this runs exact PCA on a small table, and otherwise subspace iteration until each
-    axis is within about ``tol=0.03`` radians. Given a ``learning_rate``, it runs the rule itself.
+    By default this runs exact PCA on a small or narrow table, and otherwise subspace iteration
+    until each axis is within about ``tol=0.03`` radians. Given a ``learning_rate``, it runs the
+    rule itself.
     """
     return fitting.fit(State, key, x, k, **options)
