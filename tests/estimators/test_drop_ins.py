@@ -77,7 +77,7 @@ def test_rows_of_weight_zero_change_neither_the_shift_nor_the_fit():
 def test_a_search_over_folds_and_sizes_compiles_no_more_fits(no_compiles):
     pipeline = make_pipeline(StandardScaler(), KMeans(random_state=0))
     for k in (2, 3, 4):
-        pipeline.set_params(kmeans__n_clusters=k).fit(X[: k + 9]).score(X)
+        pipeline.set_params(kmeans__n_clusters=k).fit(X).score(X[:9])
     search = GridSearchCV(
         pipeline, {"kmeans__n_clusters": [2, 3, 4]}, cv=KFold(4), error_score="raise"
     )
@@ -93,7 +93,7 @@ def test_a_memory_map_and_a_mesh_reach_the_rule(tmp_path, monkeypatch):
     mesh = jax.sharding.Mesh(np.array(jax.devices()[:1]), ("rows",))
 
     def spy(key, data, k, **options):
-        seen.update(options, x=data.x)
+        seen.update(options, x=data.held)
         raise InterruptedError
 
     monkeypatch.setattr(kmeans, "fit", spy)

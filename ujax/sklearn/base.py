@@ -11,16 +11,13 @@ import jax
 import numpy as np
 from jax import Array
 from sklearn.base import BaseEstimator
-from sklearn.utils import Tags, assert_all_finite, check_random_state, get_tags
+from sklearn.utils import Tags, assert_all_finite, check_array, check_random_state, get_tags
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
-from ujax.core import validation
+from ujax.core import cells, frames, limits, validation
 from ujax.core.batch import Batch, Update
-from ujax.core.driver import DivergedError
-from ujax.sklearn import padding, shifts
-
-_LEAST_READ_ROWS = 64
-_MOST_BATCH_ROWS = 2**14
+from ujax.core.loops import train
+from ujax.sklearn import shifts
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -31,11 +28,13 @@ class Adapter(BaseEstimator):
 
     _rule: ClassVar[Any]
     _takes_missing: ClassVar[bool] = False
+    _takes_sparse: ClassVar[bool] = False
     _renamed: ClassVar[dict[str, str]] = {}  # From the fields' names to the rule's.
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self._takes_missing
+        tags.input_tags.sparse = self._takes_sparse
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -88,9 +87,16 @@ class Adapter(BaseEstimator):
             weight = _check_sample_weight(sample_weight, x, dtype=float, ensure_non_negative=True)
             weight = validation.weights(weight, len(x))
         if first:
-            self.shift_ = self._shift(x, weight)
+            self.shift_, self._weights_seen = self._shift(x, weight), np.zeros(2)
+        seen = (len(x), len(x)) if weight is None else (weight.sum(), np.count_nonzero(weight))
+        self._weights_seen = self._weights_seen + seen
         y = self._targets(y, len(x), weight, first)
         return Batch(shifts.subtract(x, self.shift_), y, weight)
+
+    @property
+    def _mean_weight(self) -> float:
+        """That of all the rows so far, but those of weight 0."""
+        return float(self._weights_seen[0] / self._weights_seen[1])
 
     def _shift(self, x: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
         return shifts.choose(x, weight)
@@ -102,8 +108,19 @@ class Adapter(BaseEstimator):
 
     def _table(self, X: Any, reset: bool) -> np.ndarray:
         """``X`` as an array, with no pass over it: the rule checks the cells as it casts them."""
-        cells = validation.table(X) if np.ma.isMaskedArray(X) else X
-        return validate_data(self, cells, reset=reset, ensure_all_finite=False)
+        is_dates = getattr(getattr(X, "dtype", None), "kind", "") in ("M", "m")
+        if frames.header(X) is not None or np.ma.isMaskedArray(X) or is_dates:
+            x = cells.numbers("X", X)  # scikit-learn would take dates and masked cells for numbers.
+        elif self._takes_sparse and hasattr(X, "toarray"):
+            limits.check("A dense copy of X", X.shape[0] * X.shape[-1], X.dtype, copies=2)
+            x = X.toarray()
+        else:
+            x = X
+        x = check_array(x, ensure_all_finite=False, estimator=self, input_name="X")
+        validate_data(
+            self, X if frames.header(X) is not None else x, reset=reset, skip_check_array=True
+        )
+        return x
 
     def _rows(self, X: Any) -> np.ndarray:
         """New rows, as the state sees them."""
@@ -111,9 +128,7 @@ class Adapter(BaseEstimator):
         return shifts.subtract(self._table(X, reset=False), self.shift_)
 
     def _read(self, readout: Callable[..., Any], x: np.ndarray) -> Any:
-        """A read-out of the state. A few rows are padded, so that their count changes nothing."""
-        rows = x if len(x) >= _LEAST_READ_ROWS else np.resize(x, (_LEAST_READ_ROWS, x.shape[1]))
-        return jax.tree.map(lambda part: self._numpy(part)[: len(x)], readout(self.state_, rows))
+        return jax.tree.map(self._numpy, readout(self.state_, x))
 
     def _numpy(self, values: Any) -> np.ndarray:
         """A copy on the host, with floats as wide as those of the training data."""
@@ -174,28 +189,23 @@ class Iterative(Adapter):
         return self._pass(self._rule.update, with_hyper(state, memory=1), data)
 
     def _options(self, *names: str) -> dict[str, Any]:
+        options = super()._options(*names)
+        options.pop("verbose", None)
+        return options | self._loop_options()
+
+    def _loop_options(self) -> dict[str, Any]:
         if getattr(self.mesh, "is_multi_process", False):  # Each host would choose its own shift.
             raise ValueError("mesh spans several processes. Use the rule's own fit for that.")
-        options = super()._options(*names) | super()._options("mesh")
-        options.pop("verbose", None)
-        return options | {"progress": bool(self.verbose)}
+        return {"mesh": self.mesh, "progress": bool(self.verbose)}
 
-    def _pass(self, update: Update, state: Any, data: Batch, size: int | None = None) -> Any:
-        """``update`` over shuffled batches. All have one size, so a ragged stream compiles once."""
-        validation.check_cells(data.x, state.dtype, missing=self._takes_missing)
-        size = size or min(padding.rounded(len(data.x)), _MOST_BATCH_ROWS)
-        order = np.random.default_rng(int(state.step)).permutation(len(data.x))
-        weights = np.ones(len(data.x)) if data.weight is None else data.weight
-        for first in range(0, len(order), size):
-            real = np.sort(order[first : first + size])
-            rows = np.resize(real, size)
-            weight = weights[rows] * (np.arange(size) < len(real))
-            y = None if data.y is None else data.y[rows]
-            batch = Batch(np.asarray(data.x[rows], state.dtype), y, weight.astype(state.dtype))
-            state, info = update(state, batch)
-        if not np.isfinite(info.loss):
-            raise DivergedError("Training diverged. Lower learning_rate, or standardise X.")
-        return state
+    def _pass(
+        self, update: Update, state: Any, data: Batch, size: int | None = None, unit: float = 1.0
+    ) -> Any:
+        """One epoch, in batches of ``size`` or as one step, with the weights over ``unit``."""
+        weight = np.ones(len(data.x)) if data.weight is None else data.weight
+        rows = validation.dataset(data.x, data.y, weight / unit, like=state)
+        key = jax.random.key(int(state.step))
+        return train(update, state, rows, key=key, batch_size=size, **self._loop_options())[0]
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -213,6 +223,10 @@ class Online(Iterative):
             return state
         rate = self._steady_rate if self.learning_rate is None else self.learning_rate
         return with_hyper(state, learning_rate=rate)
+
+    def _online(self, update: Update, state: Any, data: Batch, size: int | None) -> Any:
+        """A `_pass` whose steps do not depend on the weights' unit."""
+        return self._pass(update, state, data, size, self._mean_weight)
 
     def _init(self, data: Batch, **overrides: Any) -> Any:
         """An untrained state."""

@@ -10,7 +10,7 @@ from sklearn.utils import check_consistent_length
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import assert_all_finite, column_or_1d
 
-from ujax.core import validation
+from ujax.core import frames, targets
 from ujax.core.batch import check_lengths
 from ujax.sklearn.base import Online
 
@@ -22,7 +22,10 @@ class Classifier(ClassifierMixin, Online):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # type: ignore[override]
         """Learn to give ``y`` from ``X``, afresh."""
         with self._undone_on_error():
-            self._set_classes(self._labels(y)[0])
+            labels, known = self._labels(y)
+            if len(known) and not known.any():
+                raise ValueError("Input y contains NaN, or no label, in every row. Label some.")
+            self._set_classes(labels)
             return super().fit(X, y, sample_weight)
 
     def partial_fit(  # type: ignore[override]
@@ -63,15 +66,23 @@ class Classifier(ClassifierMixin, Online):
 
     def _labels(self, y: Any) -> tuple[np.ndarray, np.ndarray]:
         """The labels that ``y`` holds, and the mask of the rows that have one."""
+        is_whole = frames.holds_integers(y)
+        is_masked = np.ma.getmaskarray(y).ravel() if np.ma.isMaskedArray(y) else False
         if isinstance(y, list) and any(isinstance(label, str) for label in y):
             y = np.array(y, object)  # Or NumPy would turn a NaN among them into text.
         y = column_or_1d(np.asarray(y), warn=True)
-        if self._takes_unlabelled and y.dtype.kind == "u":
-            validation.check_integers(y)
-        known = ~_unlabelled(y) if self._takes_unlabelled else np.ones(len(y), bool)
+        known = ~(_missing(y) | is_masked)
+        if self._takes_unlabelled:
+            if y.dtype.kind == "u":
+                targets.read(y[known])  # Refuses a -1 that has wrapped round.
+            known &= ~(
+                np.isin(y.astype(str), ["-1", "-1.0", ""]) if y.dtype.kind in "OU" else y == -1
+            )
         labels = y[known]
         if y.dtype == object and not any(isinstance(label, str) for label in labels):
             labels = np.array(labels.tolist())
+        if is_whole and labels.dtype.kind == "f":  # NumPy sees integers with gaps as floats.
+            labels = labels.astype(int)
         if len(labels):
             assert_all_finite(labels, input_name="y")
             check_classification_targets(labels)
@@ -87,9 +98,9 @@ class Classifier(ClassifierMixin, Online):
         return classes
 
 
-def _unlabelled(y: np.ndarray) -> np.ndarray:
-    """Where ``y`` is -1, empty or missing. The word "None" is a label like any other."""
-    if y.dtype.kind not in "OU":
-        return (y == -1) | (y != y)
-    text, is_word = y.astype(str), np.array([isinstance(label, str) for label in y], bool)
-    return np.isin(text, ["-1", ""]) | ~is_word & np.isin(text, ["-1.0", "nan", "None", "<NA>"])
+def _missing(y: np.ndarray) -> np.ndarray:
+    """Where ``y`` is NaN, None or NA. The word "None" is a label like any other."""
+    if y.dtype != object:
+        return y != y
+    is_word = np.array([isinstance(label, str) for label in y], bool)
+    return ~is_word & np.isin(y.astype(str), ["nan", "None", "<NA>"])

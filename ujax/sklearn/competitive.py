@@ -3,125 +3,22 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
-from sklearn.metrics.pairwise import euclidean_distances, nan_euclidean_distances
-from sklearn.utils import Tags, check_array, check_random_state
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
-from ujax.competitive import kmeans, lvq, som, vq, wta
-from ujax.core import limits, validation
+from ujax.competitive import lvq, som, vq, wta
+from ujax.core import cells, validation
 from ujax.core.batch import Batch
-from ujax.core.readouts import rowwise
-from ujax.numerics.nearest import nearest
-from ujax.sklearn import padding
-from ujax.sklearn.base import Iterative, Online
+from ujax.numerics import sequential
+from ujax.sklearn.base import Iterative, Online, with_hyper
 from ujax.sklearn.classifiers import Classifier
-
-_ROWS_A_CALL = 256  # Of the rules that learn a row at a time.
-
-
-@rowwise()
-def _match(state: Any, x: Any) -> Any:
-    """Each row's winner and squared distance, in one pass."""
-    return nearest(x, state.prototypes)[:2]
-
-
-class _Prototypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Iterative):
-    @property
-    def cluster_centers_(self) -> np.ndarray:
-        return self._numpy(self.state_.prototypes) + self.shift_
-
-    @property
-    def _n_features_out(self) -> int:
-        return len(self.state_.prototypes)
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The index of each row's nearest prototype."""
-        return self._read(self._rule.predict, self._rows(X))
-
-    def transform(self, X: Any) -> np.ndarray:
-        """Each row's distance to each prototype."""
-        x, prototypes = self._rows(X), np.asarray(self.state_.prototypes)
-        limits.check(f"The distances of {len(x):,} rows", len(x) * len(prototypes), np.float64)
-        if self._takes_missing:  # Unlike the other, this one does not widen float32 by itself.
-            distances = nan_euclidean_distances(x, prototypes.astype(float))
-        else:
-            distances = euclidean_distances(x, prototypes)
-        return distances.astype(self.shift_.dtype, copy=False)
-
-    def _start(self, init: Any, data: Batch, k: int) -> Any:
-        """A rule's ``start``, from a name or from an array in the caller's units."""
-        if isinstance(init, str):
-            return init
-        return self._given("init", init, (k, data.x.shape[1])) - self.shift_
-
-
-class _Clusterer(ClusterMixin, _Prototypes):
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Minus the inertia: the weighted sum of squared distances to the nearest centres."""
-        return -self._assign(self._rows(X), sample_weight)[1]
-
-    def _describe(self, data: Batch) -> None:
-        self.labels_, self.inertia_ = self._assign(data.x, data.weight)
-
-    def _assign(self, x: np.ndarray, weight: Any) -> tuple[np.ndarray, float]:
-        labels, errors = self._read(_match, x)
-        weight = 1 if weight is None else validation.weights(weight, len(x))
-        return labels, float(np.sum(weight * errors, dtype=float))
+from ujax.sklearn.prototypes import Clusterer, Prototypes
 
 
 @dataclass(eq=False, repr=False)
-class KMeans(_Clusterer):
-    """`ujax.kmeans`, with the arguments and attributes of `sklearn.cluster.KMeans`.
-
-    Unless ``init`` gives the centres, they are also relocated out of local minima; ``relocate``
-    overrides that. ``algorithm`` and ``copy_x`` change nothing, and ``X`` is never written to.
-    """
-
-    n_clusters: int = 8
-    _: KW_ONLY
-    init: Any = "k-means++"
-    n_init: int | str = "auto"
-    max_iter: int = 300
-    tol: float = 1e-4
-    relocate: bool | None = None
-    copy_x: bool = True
-    algorithm: str = "lloyd"
-
-    _rule: ClassVar[Any] = kmeans
-    _renamed: ClassVar = {"max_iter": "max_steps"}
-
-    @property
-    def n_iter_(self) -> int:
-        return int(self.history_.steps)
-
-    def _fit(self, data: Batch) -> tuple[Any, Any]:
-        k, init = self._count("n_clusters", data), self.init
-        validation.choice("algorithm", self.algorithm, ("lloyd", "elkan"))
-        validation.size("max_iter", self.max_iter)
-        restarts = 1 if self.n_init == "auto" else validation.size("n_init", self.n_init)
-        if isinstance(init, str):
-            validation.choice("init", init, ("k-means++", "random"))
-        elif callable(init):
-            x = data.x + self.shift_ if self.shift_.any() else data.x
-            init = init(x, k, random_state=check_random_state(self.random_state))
-        start = self._start(init, data, k)
-
-        data, units = padding.for_full_batches(data, k)
-        if not isinstance(start, str):
-            start, restarts = np.resize(start, (units, start.shape[1])), 1
-        options = self._options("max_iter", "tol", "relocate")
-        options |= {"active": k, "start": start, "restarts": restarts, "stop": "centres"}
-        state, history = kmeans.fit(self._key(), data, units, **options)
-        kept = jax.tree.map(lambda leaf: np.asarray(leaf)[:k] if leaf.ndim else leaf, state)
-        return jax.device_put(kept), history
-
-
-@dataclass(eq=False, repr=False)
-class CompetitiveLearning(_Clusterer, Online):
+class CompetitiveLearning(Clusterer, Online):
     """`ujax.wta`: the nearest prototype moves toward each row. ``init`` is its ``start``."""
 
     n_clusters: int = 8
@@ -141,11 +38,11 @@ class CompetitiveLearning(_Clusterer, Online):
         return wta.fit(self._key(), data, **self._options() | {"start": start})
 
     def _resume(self, state: Any, data: Batch) -> Any:
-        return self._pass(wta.update, self._steadied(state), data, self.batch_size)
+        return self._online(wta.update, self._steadied(state), data, self.batch_size)
 
 
 @dataclass(eq=False, repr=False)
-class SelfOrganizingMap(_Prototypes):
+class SelfOrganizingMap(Prototypes):
     """`ujax.som`: the batch map, or the online rule if there is a ``learning_rate``.
 
     Unit i lies at ``divmod(i, columns)`` on the grid. A row of nothing but NaN has the label -1.
@@ -181,12 +78,14 @@ class SelfOrganizingMap(_Prototypes):
 
     def _fit(self, data: Batch) -> tuple[Any, Any]:
         start = self._start(self.init, data, int(np.prod(self.grid)))
+        self._first_weight = self._mean_weight  # The unit of the batch map's running sums.
         return som.fit(self._key(), data, **self._options() | {"start": start})
 
     def _resume(self, state: Any, data: Batch) -> Any:
         if state.hyper.learning_rate is None:
-            return super()._resume(state, data)
-        return self._pass(som.update_by_row, state, data, _ROWS_A_CALL)
+            state = with_hyper(state, memory=1)
+            return self._pass(som.update, state, data, unit=self._first_weight)
+        return self._pass(som.update_by_row, state, data, sequential.BLOCK, self._mean_weight)
 
     def _describe(self, data: Batch) -> None:
         self.labels_ = self._read(som.predict, data.x)
@@ -237,7 +136,7 @@ class VectorQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Iterati
 
     def _resume(self, state: Any, data: Batch) -> Any:
         books = state.codebooks
-        hyper = books.hyper.replace(memory=jnp.ones_like(books.hyper.memory))
+        hyper = books.hyper.replace(memory=cells.placed(np.ones_like(books.hyper.memory)))
         return self._pass(vq.update, state.replace(codebooks=books.replace(hyper=hyper)), data)
 
 
@@ -279,4 +178,4 @@ class LVQ(Classifier):
             for name, values in added.items():
                 old = np.asarray(getattr(state, name))
                 state = state.replace(**{name: np.concatenate([old, values.astype(old.dtype)])})
-        return self._pass(lvq.update_by_row, self._steadied(state), data, _ROWS_A_CALL)
+        return self._online(lvq.update_by_row, self._steadied(state), data, sequential.BLOCK)

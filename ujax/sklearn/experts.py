@@ -5,9 +5,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.utils import Tags, check_array
+from sklearn.metrics import r2_score
+from sklearn.utils import Tags, check_array, check_consistent_length
 
-from ujax.core import validation
+from ujax.core import cells, targets, validation
 from ujax.core.batch import Batch, check_lengths
 from ujax.mixture import experts
 from ujax.sklearn import shifts
@@ -41,7 +42,7 @@ class _Experts(Online):
         return self._resume(self._init(data), data)
 
     def _resume(self, state: Any, data: Batch) -> Any:
-        return self._pass(experts.update, self._steadied(state), data, self.batch_size)
+        return self._online(experts.update, self._steadied(state), data, self.batch_size)
 
 
 class ExpertsClassifier(_Experts, Classifier):
@@ -66,13 +67,28 @@ class ExpertsRegressor(RegressorMixin, _Experts):
         """Each row's expected target."""
         return self._read(experts.predict, self._rows(X)) + self.target_shift_
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² on the rows that have a target."""
+        predicted, y = self.predict(X), self._floats(y)
+        check_consistent_length(predicted, y, sample_weight)
+        known = targets.is_known(y)
+        weight = None if sample_weight is None else np.asarray(sample_weight)[known]
+        return r2_score(y[known], predicted[known], sample_weight=weight)
+
+    def _floats(self, y: Any) -> np.ndarray:
+        """The targets, with NaN where they are masked or missing."""
+        options = {"dtype": (np.float64, np.float32), "ensure_all_finite": "allow-nan"}
+        return check_array(cells.numbers("y", y), ensure_2d=False, input_name="y", **options)
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
 
     def _targets(self, y: Any, rows: int, weight: np.ndarray | None, first: bool) -> np.ndarray:
-        y = check_array(y, ensure_2d=False, dtype=(np.float64, np.float32), input_name="y")
+        y = self._floats(y)
+        if first and np.isnan(y).all():
+            raise ValueError("Input y contains NaN in every row. Give some rows a target.")
         check_lengths(rows, y, None)
         columns = y.reshape(len(y), -1)
         if first:

@@ -8,8 +8,8 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.validation import check_is_fitted
 
-from ujax.core import validation
-from ujax.core.batch import Batch
+from ujax.core import cells, validation
+from ujax.core.batch import Batch, Update
 from ujax.generative import m1m2, m2, vae
 from ujax.sklearn.base import Online, with_hyper
 from ujax.sklearn.classifiers import Classifier
@@ -32,20 +32,16 @@ class _Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Online):
     def _n_features_out(self) -> int:
         return self.state_.latent
 
-    @property
-    def _columns(self) -> Any:
-        return self.state_.likelihood
-
     def transform(self, X: Any) -> np.ndarray:
         """The mean of each row's latents."""
-        return self._read(self._rule.encode, self._covered(X))
+        return self._read(self._rule.encode, self._covered(self._rows(X), self.state_))
 
-    def _covered(self, X: Any) -> np.ndarray:
-        """New rows, clipped to the range of each column that "auto" took to be Bernoulli.
+    def _covered(self, x: np.ndarray, state: Any) -> np.ndarray:
+        """The rows, clipped to the range of each column that "auto" took to be Bernoulli.
 
         The caller never promised that range, and a held-out fold may well leave it.
         """
-        x, columns = self._rows(X), self._columns
+        columns = getattr(state, "m1", state).likelihood
         binary = np.asarray(columns.binary)
         if self.likelihood != "auto" or not binary.any():
             return x
@@ -64,13 +60,14 @@ class _Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Online):
             validation.size("n_components", self.n_components)
         return super()._options(*names)
 
+    def _online(self, update: Update, state: Any, data: Batch, size: int | None) -> Any:
+        return super()._online(update, state, data.replace(x=self._covered(data.x, state)), size)
+
     def _begin(self, data: Batch) -> Any:
         return self._resume(self._init(data), data)
 
     def _resume(self, state: Any, data: Batch) -> Any:
-        if self.likelihood != "auto":  # "auto" clips, as in `_covered`.
-            state.check_rows(data.x)
-        return self._pass(self._rule.update, self._steadied(state), data, self.batch_size)
+        return self._online(self._rule.update, self._steadied(state), data, self.batch_size)
 
 
 class VAE(_Autoencoder):
@@ -111,7 +108,7 @@ class M2Classifier(_Autoencoder, Classifier):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each row's probability of each of ``classes_``."""
-        return self._probabilities(self._covered(X))
+        return self._probabilities(self._covered(self._rows(X), self.state_))
 
     def _options(self, *names: str) -> dict[str, Any]:
         return super()._options(*names) | {"classes": len(self.classes_)}
@@ -127,14 +124,14 @@ class M2Classifier(_Autoencoder, Classifier):
         return self._resume(self._init(blank, prior=np.ones(len(self.classes_))), data)
 
     def _resume(self, state: Any, data: Batch) -> Any:
-        return self._pass(m2.update, self._readied(state, data), data, self.batch_size)
+        return self._online(m2.update, self._readied(state, data), data, self.batch_size)
 
     def _readied(self, state: m2.State, data: Batch) -> m2.State:
         """p(y) follows all the labels so far, since one batch may hold a single class."""
         counts = np.bincount(data.y[data.y >= 0], minlength=len(self.classes_))
         counts = counts + self._prior_count * np.asarray(state.prior, float)
         self._prior_count = counts.sum()
-        prior = validation.to_device(counts / counts.sum(), state.dtype)
+        prior = cells.to_device(counts / counts.sum(), state.dtype)
         return with_hyper(self._steadied(state), prior_rate=0).replace(prior=prior)
 
 
@@ -147,10 +144,6 @@ class M1M2Classifier(M2Classifier):
     def _n_features_out(self) -> int:
         return self.state_.m2.latent
 
-    @property
-    def _columns(self) -> Any:
-        return self.state_.m1.likelihood
-
     def _resume(self, state: Any, data: Batch) -> Any:
         state = state.replace(m1=self._steadied(state.m1), m2=self._readied(state.m2, data))
-        return self._pass(m1m2.update, state, data, self.batch_size)
+        return self._online(m1m2.update, state, data, self.batch_size)

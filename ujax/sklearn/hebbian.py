@@ -11,7 +11,6 @@ from sklearn.utils.validation import check_is_fitted
 from ujax.core import validation
 from ujax.core.batch import Batch
 from ujax.hebbian import oja, projection, sanger
-from ujax.sklearn import padding
 from ujax.sklearn.base import Iterative
 
 
@@ -64,7 +63,6 @@ class _Axes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Iterative):
         )
         if k > columns:
             raise ValueError(f"n_components is {k}, but n_features={columns}. Lower it.")
-        data, _ = padding.for_full_batches(data, k)
         return self._rule.fit(self._key(), data, k, **self._options("whiten", "tol"))
 
 

@@ -1,4 +1,4 @@
-"""Estimators that learn a density."""
+"""The estimator that stands in for scikit-learn's Gaussian mixture."""
 
 import warnings
 from dataclasses import KW_ONLY, dataclass
@@ -6,23 +6,27 @@ from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
-from sklearn.base import DensityMixin, OutlierMixin
+from sklearn.base import DensityMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from ujax.core import validation
+from ujax.core import cells, fitting, validation
 from ujax.core.batch import Batch
-from ujax.core.loops import converge
-from ujax.mixture import anomaly, covariance, gmm
-from ujax.sklearn import padding
-from ujax.sklearn.base import Adapter, Iterative, with_hyper
+from ujax.core.history import History
+from ujax.core.loops import converge, train
+from ujax.core.source import Source
+from ujax.mixture import gmm
+from ujax.mixture.gmm import covariance
+from ujax.mixture.gmm.fitting import UPDATES
+from ujax.mixture.gmm.partitions import USUAL_COUNT
+from ujax.sklearn.base import Iterative, with_hyper
 
 _STARTS = {
     "kmeans": "k-means",
     "k-means++": "k-means++",
-    "random": "random",
-    "random_from_data": "random",
+    "random": "sample",
+    "random_from_data": "sample",
 }
 
 
@@ -86,7 +90,7 @@ class GaussianMixture(DensityMixin, Iterative):
 
     @property
     def lower_bound_(self) -> float:
-        return -float(self.state_.loss)
+        return -float(self.state_.loss) if self.state_.step else -np.inf
 
     @property
     def lower_bounds_(self) -> list[float]:
@@ -95,12 +99,13 @@ class GaussianMixture(DensityMixin, Iterative):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the mixture to ``X``: afresh, or with ``warm_start`` from the last fit."""
         if self.warm_start and self.__sklearn_is_fitted__():
-            data = self._training_data(X, y, sample_weight, first=False)
-            self.state_, self.history_ = self._converge(self.state_, data)
+            with self._undone_on_error():
+                data = self._training_data(X, y, sample_weight, first=False)
+                self.state_, self.history_ = self._go_on(validation.dataset(data, missing=True))
         else:
             super().fit(X, y, sample_weight)
-        if not self.converged_:
-            message = "The best fit did not converge. Raise max_iter or tol."
+        if not self.converged_ and self.max_iter:
+            message = "Best performing initialization did not converge. Raise max_iter or tol."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
@@ -151,99 +156,85 @@ class GaussianMixture(DensityMixin, Iterative):
         return self._numpy(np.concatenate(rows)), np.repeat(np.arange(len(counts)), counts)
 
     def _fit(self, data: Batch) -> tuple[Any, Any]:
-        k, columns = self._count("n_components", data), data.x.shape[1]
-        validation.choice("covariance_type", self.covariance_type, covariance.Covariance)
+        k, key = self._count("n_components", data), self._key()
         validation.choice("init_params", self.init_params, _STARTS)
-        restarts = validation.size("n_init", self.n_init)
+        restarts, options = validation.size("n_init", self.n_init), self._shape_options()
+        rows = validation.dataset(data, missing=True, mesh=self._loop()["mesh"])
+        start: Any = _STARTS[self.init_params]
+        given = [self.weights_init, self.means_init, self.precisions_init]
+        if start == "k-means" and self.max_iter and all(each is None for each in given):
+            restarts = max(restarts, USUAL_COUNT)
+            fit = gmm.fit(key, rows, k, restarts=restarts, **options, **self._loop())
+            return self._to_the_end(*fit, rows)
+        if self.means_init is not None:  # Nothing is then left to chance.
+            start = self._given("means_init", self.means_init, (k, rows.features)) - self.shift_
+            restarts = 1
+        states = (
+            gmm.init(each, rows, k, start=start, **options) for each in fitting.keys(key, restarts)
+        )
+        fits = (self._converge(self._with_given_shapes(state), rows) for state in states)
+        return fitting.best(fits, lambda fit: float(fit[0].loss))
+
+    def _go_on(self, rows: Source) -> tuple[Any, Any]:
+        """From the last fit's parameters, under today's arguments."""
+        state, options = self.state_, self._shape_options()
+        if (self.n_components, self.covariance_type) != (len(state.means), state.covariance):
+            raise ValueError("warm_start needs the last fit's n_components and covariance_type.")
+        means = np.asarray(state.means)
+        few = (
+            rows if len(rows) >= len(means) else rows.part(np.resize(range(len(rows)), len(means)))
+        )
+        hyper = gmm.init(self._key(), few, len(means), start=means, **options).hyper
+        return self._converge(state.replace(hyper=hyper), rows)
+
+    def _converge(self, state: gmm.State, rows: Source) -> tuple[Any, Any]:
+        if not self._loop()["max_steps"]:
+            none: Any = np.zeros(0, state.dtype)
+            return state, History(gmm.Info(none, none, none), None, np.int32(0), np.False_)  # type: ignore[arg-type]
+        state = with_hyper(state, memory=0, window=0)
+        return self._to_the_end(*converge(UPDATES[rows.has_nan], state, rows, **self._loop()), rows)
+
+    def _to_the_end(self, state: gmm.State, history: History, rows: Source) -> tuple[Any, Any]:
+        """With ``tol=0``, the steps that are left once float32 shows no change in the loss."""
+        if self.tol > 0:
+            return state, history
+        done, info = int(history.steps), jax.device_get(history.info)
+        if left := self.max_iter - done:
+            options = self._loop_options() | {"epochs": left, "batch_size": None}
+            state, rest = train(UPDATES[rows.has_nan], state, rows, **options)
+            info = jax.tree.map(lambda a, b: np.concatenate([a[:done], b]), info, rest.info)
+        return state, history.replace(info=info, steps=np.int32(self.max_iter), converged=np.False_)
+
+    def _shape_options(self) -> dict[str, Any]:
+        validation.choice("covariance_type", self.covariance_type, covariance.Covariance)
         options: dict[str, Any] = {"covariance": self.covariance_type}
         if self.reg_covar is not None:
-            validation.number("reg_covar", self.reg_covar)
-            options |= {"ridge": self.reg_covar, "floor": 0.0}
-        start: Any = _STARTS[self.init_params]
-        if self.means_init is not None:
-            start = self._given("means_init", self.means_init, (k, columns)) - self.shift_
-
-        if self.weights_init is not None or self.precisions_init is not None:
-            state = gmm.init(self._key(), self._padded(data, k)[0], k, start=start, **options)
-            return self._converge(self._with_given_shapes(state), data)
-        data, units = self._padded(data, k)
-        if self.means_init is not None:
-            start, restarts = np.resize(start, (units, columns)), 1
-        options |= {"active": k, "start": start, "restarts": restarts}
-        state, history = gmm.fit(self._key(), data, units, **options, **self._loop())
-        return jax.device_put(jax.device_get(state).first(k)), history
-
-    def _converge(self, state: gmm.State, data: Batch) -> tuple[Any, Any]:
-        data, _ = self._padded(data, len(state.means))
-        return converge(gmm.update, with_hyper(state, memory=0, window=0), data, **self._loop())
+            options |= {"ridge": validation.scalar("reg_covar", self.reg_covar), "floor": 0.0}
+        return options
 
     def _loop(self) -> dict[str, Any]:
-        return self._options("tol") | {"max_steps": validation.size("max_iter", self.max_iter)}
-
-    def _padded(self, data: Batch, k: int) -> tuple[Batch, int]:
-        has_matrices = self.covariance_type in ("full", "tied")
-        return padding.for_full_batches(data, k, data.x.shape[1] if has_matrices else 1)
+        steps = validation.size("max_iter", self.max_iter, low=0)
+        return self._loop_options() | {
+            "tol": validation.scalar("tol", self.tol),
+            "max_steps": steps,
+        }
 
     def _with_given_shapes(self, state: gmm.State) -> gmm.State:
         if self.weights_init is not None:
             weights = self._given("weights_init", self.weights_init, state.weights.shape)
             if weights.min() < 0 or not np.isclose(weights.sum(), 1):
                 raise ValueError("weights_init must be at least 0, and sum to 1.")
-            state = state.replace(weights=validation.to_device(weights, state.dtype))
+            state = state.replace(weights=cells.to_device(weights, state.dtype))
         if self.precisions_init is not None:
             given = self._given("precisions_init", self.precisions_init, state.covariances.shape)
             is_matrix = state.covariance in ("full", "tied")
-            if (np.linalg.eigvalsh(given) if is_matrix else given).min() <= 0:
-                raise ValueError("precisions_init must be positive definite.")
+            is_skew = is_matrix and not np.allclose(given, given.mT)
+            if is_skew or (np.linalg.eigvalsh(given) if is_matrix else given).min() <= 0:
+                raise ValueError("precisions_init must be symmetric and positive definite.")
             covariances = _inverse(state.covariance, given)
-            state = state.replace(covariances=validation.to_device(covariances, state.dtype))
+            state = state.replace(covariances=cells.to_device(covariances, state.dtype))
         return state
 
 
 def _inverse(kind: str, stored: np.ndarray) -> np.ndarray:
     return np.linalg.inv(stored) if kind in ("full", "tied") else 1 / stored
-
-
-@dataclass(eq=False, repr=False)
-class AnomalyDetector(OutlierMixin, Adapter):
-    """`ujax.anomaly`, with scikit-learn's signs: outliers are -1, and score lowest.
-
-    `predict` flags the share ``contamination`` of fresh rows like the training rows. `fit_predict`
-    judges the training rows themselves, each by mixtures that never saw it.
-    """
-
-    contamination: float = 0.05
-    _: KW_ONLY
-    ridge: float | None = None
-
-    _rule: ClassVar[Any] = anomaly
-    _takes_missing = True
-
-    @property
-    def offset_(self) -> float:
-        return -float(self.state_.threshold)
-
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn what is normal from ``X``."""
-        return self._learn(X, y, None)
-
-    def fit_predict(self, X: Any, y: Any = None) -> np.ndarray:
-        """Learn from ``X``, and give -1 for its outliers and 1 for the rest."""
-        return np.where(self.fit(X).history_.outliers, -1, 1)
-
-    def score_samples(self, X: Any) -> np.ndarray:
-        """How normal each row is."""
-        return -self._read(anomaly.score, self._rows(X))
-
-    def decision_function(self, X: Any) -> np.ndarray:
-        """`score_samples` less ``offset_``, which is negative for outliers."""
-        return self.score_samples(X) - self.offset_
-
-    def predict(self, X: Any) -> np.ndarray:
-        """-1 for outliers, and 1 for the rest."""
-        return np.where(self.decision_function(X) < 0, -1, 1)
-
-    def _fit(self, data: Batch) -> tuple[Any, Any]:
-        if len(data.x) == 1:
-            raise ValueError("X has 1 sample, which shows nothing of what is normal. Add rows.")
-        return super()._fit(data)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ujax.core import limits, validation
+from ujax.core import cells, limits
 
 _SAMPLE_ROWS = 257
 _FAR_RANGES = 256  # From this far out, the cast costs a column 8 of its 24 bits.
@@ -12,7 +12,7 @@ _FAR_DEVIATIONS = 1e5  # From this far out it blurs the bulk, whatever strays wi
 def choose(x: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
     """What to subtract from each column: 0 for most. Its type is that of the results."""
     shift = np.zeros(x.shape[1], np.float32 if x.dtype == np.float32 else np.float64)
-    if np.can_cast(x.dtype, validation.float_dtype(x)):
+    if np.can_cast(x.dtype, cells.float_dtype(x)):
         return shift
     rows = range(len(x)) if weight is None else np.flatnonzero(weight)
     sample = np.ma.masked_invalid(x[rows[:: -(-len(rows) // _SAMPLE_ROWS)]].astype(float))
