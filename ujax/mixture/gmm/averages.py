@@ -1,12 +1,34 @@
 """The M step's arithmetic: running averages that neither cancel nor stall in float32."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ujax.mixture.gmm import covariance as shapes
 from ujax.mixture.gmm.state import State
 from ujax.numerics.gaussian.density import Moments
 from ujax.numerics.sums import compensated_add, divide
+
+
+def maximise(state: State, moments: Moments) -> State:
+    """The parameters of these rows' ``moments`` alone. It is `merge` with no memory, but leaner."""
+    (mass, first, second), limits, kind = moments, jnp.finfo(state.dtype), state.covariance
+    share = mass / (mass.sum() + limits.tiny)
+    inverse = jnp.where(share > limits.eps**2, 1 / jnp.maximum(mass, limits.tiny), 0)
+    move = first * inverse[:, None]
+    drift = move * first if second.ndim == 2 else move[:, :, None] * first[:, None]
+    if kind == "tied":
+        drift, inverse = drift.sum(0, keepdims=True), 1 / (mass.sum(keepdims=True) + limits.tiny)
+    inverse = inverse.reshape(-1, *[1] * (second.ndim - 1))
+    old = shapes.widen(kind, state.covariances, state.features)
+    new = jnp.where(inverse > 0, (second - drift) * inverse + _ridge(state, second), old)
+    new = shapes.raise_to_floor(kind, new, state.hyper.floor, shapes.variances(second * inverse))
+    return state.replace(
+        weights=jnp.where(state.competing, jnp.maximum(share, limits.tiny / limits.eps), 0),
+        means=state.means + move,
+        covariances=shapes.narrow(kind, jnp.where(_is_sound(new) & (inverse > 0), new, old)),
+        counts=mass,
+    )
 
 
 def merge(state: State, moments: Moments, memory: Array) -> State:
@@ -52,8 +74,7 @@ def _covariances(
     old, residual = (
         shapes.widen(kind, a, state.features) for a in (state.covariances, state.residuals[2])
     )
-    identity = 1 if second.ndim == 2 else jnp.eye(state.features, dtype=state.dtype)[None]
-    added = second - drift + mass * hyper.ridge * identity
+    added = second - drift + mass * _ridge(state, second)
 
     # Add a small correction to a long past, but never subtract the old from a much smaller new.
     slow = past > mass
@@ -62,9 +83,18 @@ def _covariances(
     summed = jnp.maximum(shapes.variances(new), shapes.variances(divide(second, total)))
     new = shapes.raise_to_floor(kind, jnp.where(total > 0, new, old), hyper.floor, summed)
 
-    sound = jnp.isfinite(new).all(tuple(range(1, new.ndim)), keepdims=True) & (total > 0)
+    sound = _is_sound(new) & (total > 0)
     new, residual = jnp.where(sound, new, old), jnp.where(sound, residual, 0)
     return shapes.narrow(kind, new), shapes.narrow(kind, residual)
+
+
+def _ridge(state: State, like: Array) -> Array:
+    identity = 1 if like.ndim == 2 else np.eye(state.features, dtype=state.dtype)[None]
+    return state.hyper.ridge * identity
+
+
+def _is_sound(wide: Array) -> Array:
+    return jnp.isfinite(wide).all(tuple(range(1, wide.ndim)), keepdims=True)
 
 
 def largest_move(old: State, new: State) -> Array:

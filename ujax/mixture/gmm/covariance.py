@@ -7,10 +7,11 @@ axis of length k, or 1 when tied.
 from typing import Any, Literal
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from ujax.core.tracing import namespace
-from ujax.numerics.gaussian.density import factorize, product
+from ujax.numerics.gaussian.density import diagonals, factorize, product
 
 Covariance = Literal["full", "tied", "diag", "spherical"]
 
@@ -54,7 +55,9 @@ def widened_by(kind: Covariance, stored: Any, variances: Any) -> Any:
 
 def variances(wide: Any) -> Any:
     """Each component's variance along each column."""
-    return wide if wide.ndim == 2 else wide.diagonal(axis1=1, axis2=2)
+    if wide.ndim == 2:
+        return wide
+    return wide.diagonal(axis1=1, axis2=2) if isinstance(wide, np.ndarray) else diagonals(wide)
 
 
 def parameter_count(kind: Covariance, k: Any, features: int) -> Any:
@@ -80,15 +83,15 @@ def raise_to_floor(kind: Covariance, wide: Array, floor: Array, summed: Array) -
         return jnp.maximum(wide, floor)
 
     unit = jnp.sqrt(floor)[:, :, None] * jnp.sqrt(floor)[:, None]
-    scaled, identity = lax.stop_gradient(wide / unit), jnp.eye(features, dtype=wide.dtype)[None]
+    scaled, identity = lax.stop_gradient(wide / unit), np.eye(features, dtype=wide.dtype)[None]
 
     def shortfall() -> Array:
         # Rounding hides the small eigenvalues λ of a matrix, but not the large ones of (1 + λ)⁻¹.
         whitening = factorize(scaled + identity)[1]
-        values, vectors = jnp.linalg.eigh(product("kli,klj->kij", whitening, whitening))
+        values, vectors = jnp.linalg.eigh(product("kli,klj->kij", whitening, whitening), symmetrize_input=False)
         lacking = 2 - 1 / jnp.maximum(values, 0.5)
         return product("kil,kjl->kij", vectors * lacking[:, None], vectors)
 
-    is_above = jnp.isfinite(jnp.linalg.cholesky(scaled - identity)).all()
+    is_above = jnp.isfinite(factorize(scaled - identity)[1]).all()
     wide += unit * lax.cond(is_above, lambda: jnp.zeros_like(wide), shortfall)
     return (wide + wide.mT) / 2

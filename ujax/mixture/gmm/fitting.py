@@ -1,5 +1,6 @@
 """Fit a mixture: several starts, a race among them on a sample, then EM on all the rows."""
 
+import functools
 from typing import Any
 
 import jax
@@ -17,19 +18,19 @@ from ujax.core.tracing import is_traced, namespace
 from ujax.core.validation import Data
 from ujax.mixture.gmm import covariance as shapes
 from ujax.mixture.gmm.partitions import USUAL_COUNT, Blur
-from ujax.mixture.gmm.rule import apply, statistics, update
+from ujax.mixture.gmm.rule import apply, apply_afresh, statistics
 from ujax.mixture.gmm.start import Starts, init, starts, with_classes
 from ujax.mixture.gmm.state import State
 
 _RACE_STEPS = 60
 _LEAD = 1e-4  # In nats a row. With less, a later start has only found the same fit.
 
-# `fit` has seen the data, so it can compile the one kernel that it needs.
-UPDATES: dict[bool | None, Update] = {
-    None: update,
-    False: batch_update(lambda state, batch: statistics(state, batch, False), apply),
-    True: batch_update(lambda state, batch: statistics(state, batch, True), apply),
-}
+
+@functools.cache
+def lean_update(has_nan: bool | None, has_memory: bool = True) -> Update:
+    """`update` with only the kernels that it needs, for a caller who has seen the data."""
+    e_step = functools.partial(statistics, has_nan=has_nan)
+    return batch_update(e_step, apply if has_memory else apply_afresh)
 
 
 @fitting.entry(init, converge, train)
@@ -69,7 +70,7 @@ def fit(
     if not plan.is_full_batch:
         options.setdefault("memory", schedules.decay(0.5, 1.0, plan.steps, shape="linear"))
     found = starts(key, data, k, restarts or USUAL_COUNT, **options)
-    state, step = found.states[0], UPDATES[data.has_nan]
+    state, step = found.states[0], lean_update(data.has_nan, options.get("memory") is not None)
     is_sampled = len(found.sample) < len(data)
     if len(found.states) > 1 or (is_sampled and isinstance(options.get("start", ""), str)):
         state = _race(step, found, min(plan.steps, _RACE_STEPS), is_sampled)

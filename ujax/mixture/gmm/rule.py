@@ -59,9 +59,17 @@ def apply(state: State, stats: Statistics) -> tuple[State, Info]:
     """The M step. A component with no rows keeps its mean and covariance."""
     hyper, mass = state.hyper, stats.moments.mass.sum()
     memory = remembered(schedules.at(hyper.memory, state.step), mass, hyper.window)
-    new = averages.merge(state, stats.moments, memory.astype(state.dtype))
+    return _stepped(state, averages.merge(state, stats.moments, memory.astype(state.dtype)), stats)
 
-    loss = -divide(stats.log_likelihood, mass)
+
+@jax.jit
+def apply_afresh(state: State, stats: Statistics) -> tuple[State, Info]:
+    """`apply` for a ``memory`` of 0, which compiles in half the time."""
+    return _stepped(state, averages.maximise(state, stats.moments), stats)
+
+
+def _stepped(state: State, new: State, stats: Statistics) -> tuple[State, Info]:
+    loss = -divide(stats.log_likelihood, stats.moments.mass.sum())
     shift = averages.largest_move(state, new)
     change = shift if state.stop == "parameters" else jnp.abs(state.loss - loss)
     return new.replace(loss=loss, step=state.step + 1), Info(loss, change, shift)

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -15,6 +16,7 @@ from jax.scipy.linalg import solve_triangular
 from ujax.numerics.sums import dot
 
 LOG_2PI = math.log(2 * math.pi)
+_WIDEST_BY_ELIMINATION = 24
 _WIDEST_BY_PRODUCTS = 128
 
 
@@ -70,8 +72,9 @@ def multiply(matrices: Array, columns: Array) -> Array:
 
 def factorize(covariances: Array) -> tuple[Array, Array]:
     """The Cholesky factors of matrices, and their inverses."""
+    if (d := covariances.shape[-1]) <= _WIDEST_BY_ELIMINATION:
+        return _eliminated(covariances)
     factor = jnp.linalg.cholesky(covariances, symmetrize_input=False)
-    d = factor.shape[-1]
     identity = jnp.broadcast_to(jnp.eye(d, dtype=factor.dtype), factor.shape)
     if d > _WIDEST_BY_PRODUCTS:
         return factor, solve_triangular(factor, identity, lower=True)
@@ -88,6 +91,31 @@ def factorize(covariances: Array) -> tuple[Array, Array]:
     return factor, lax.fori_loop(0, (d - 1).bit_length(), double, identity / pivots)
 
 
+@jax.jit
+def _eliminated(covariances: Array) -> tuple[Array, Array]:
+    """Row operations turn [Σ | I] into [Lᵀ | L⁻¹], in a loop that compiles as a single kernel."""
+    d = covariances.shape[-1]
+    identity = jnp.broadcast_to(np.eye(d, dtype=covariances.dtype), covariances.shape)
+
+    def clear_column(j: Array, both: Array) -> Array:
+        def part(array: Array, axis: int) -> Array:
+            return lax.dynamic_slice_in_dim(array, j, 1, axis, allow_negative_indices=False)
+
+        row, column = part(both, -2), part(both, -1)
+        pivot, place = part(row, -1), lax.broadcasted_iota(j.dtype, both.shape, both.ndim - 2)
+        cleared = lax.select(place > j, both - column / pivot * row, both)
+        return lax.select(place == j, both / lax.sqrt(pivot), cleared)
+
+    both = lax.fori_loop(0, d, clear_column, jnp.concatenate([covariances, identity], -1))
+    return jnp.tril(both[..., :d].mT), both[..., d:]
+
+
+def diagonals(matrices: Array) -> Array:
+    """Each matrix's diagonal, as a slice, which unlike a gather fuses into its uses."""
+    k, d, _ = matrices.shape
+    return lax.slice(matrices.reshape(k, -1), (0, 0), (k, d * d), (1, d + 1))
+
+
 def prepare(weights: Array, means: Array, covariances: Array) -> Gaussians:
     """Factorise ``covariances``, which are shaped as :class:`Gaussians` describes."""
     if covariances.ndim == 2:
@@ -95,7 +123,7 @@ def prepare(weights: Array, means: Array, covariances: Array) -> Gaussians:
         whitening = 1 / factor
     else:
         factor, whitening = factorize(covariances)
-        pivots = jnp.diagonal(factor, axis1=1, axis2=2)
+        pivots = diagonals(factor)
     log_weights = jnp.where(weights > 0, jnp.log(jnp.where(weights > 0, weights, 1)), -jnp.inf)
     log_peak = log_weights - (jnp.log(pivots) + LOG_2PI / 2).sum(1)
     return Gaussians(weights, means, factor, whitening, log_peak)
@@ -108,7 +136,8 @@ def scatter(g: Gaussians, residuals: Array, share: Array) -> Moments:
     else:
         second = product("kit,kjt->kij", residuals * share[:, None], residuals)
         second = second.sum(0, keepdims=True) if g.shared else second
-    return Moments(share.sum(1), product("kit,kt->ki", residuals, share), second)
+    mass = dot(share, jnp.ones(share.shape[1], share.dtype))
+    return Moments(mass, product("kit,kt->ki", residuals, share), second)
 
 
 def transpose(x: Array) -> Array:

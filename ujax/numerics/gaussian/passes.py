@@ -14,6 +14,7 @@ from jax import Array, lax
 
 from ujax.numerics.gaussian import density, expansion, missing
 from ujax.numerics.gaussian.density import Evaluated, Gaussians, Moments
+from ujax.numerics.sums import dot
 from ujax.numerics.tiles import map_tiles, sum_tiles
 
 # Below this many rows × components × features, the expansion saves less than it costs to compile.
@@ -63,7 +64,7 @@ def moments(
             def part(tile: tuple[Array, Any], weight: Array) -> Any:
                 log_joint, sums = evaluate(tile[0])
                 share, value = assign(log_joint, tile[1])
-                return sums(share * weight[None]), jnp.where(weight > 0, weight * value, 0).sum()
+                return sums(share * weight[None]), dot(weight, jnp.where(weight > 0, value, 0))
 
             sums, total = sum_tiles(part, (x, extra), weight, size)
             return finish(sums), total
@@ -141,8 +142,10 @@ def _choose(
 
     def without_nan() -> Any:
         pays = expansion.feature_count(g) <= min(8 * g.means.size, _MOST_FEATURES)
-        if plain or not pays or len(x) * g.means.size <= _DIRECT_WORK:
-            return run(partial(density.evaluate, g), _tile_rows(g.means.size), lambda sums: sums)
+        is_small = len(x) * g.means.size <= _DIRECT_WORK
+        if plain or not pays or is_small:
+            size = len(x) if is_small else _tile_rows(g.means.size)
+            return run(partial(density.evaluate, g), size, lambda sums: sums)
         plan = expansion.expand(g)
         size = _tile_rows(expansion.feature_count(g) + len(g.means))
         return run(partial(expansion.evaluate, g, plan), size, partial(expansion.recentre, g, plan))
