@@ -121,7 +121,7 @@ def test_a_one_hot_adds_no_components(key, rng):
 def test_scores_are_the_criterion_with_weights_as_counts(key, rng):
     x, weight = awkward.long_and_slanted(rng, 600)[0], 1 + np.arange(600) % 3
     chosen = gmm.select_k(key, x, range(1, 6), weight=weight)
-    repeated = gmm.bic(chosen.state, np.repeat(x, weight, 0))
+    repeated = float(gmm.bic(chosen.state, np.repeat(x, weight, 0)))
     assert chosen.k == 3 and -chosen.scores[2] == pytest.approx(repeated, rel=1e-5)
     assert gmm.bic(chosen.state, ujax.Batch(x, weight=weight)) == pytest.approx(repeated, rel=1e-5)
 

@@ -4,6 +4,7 @@ A state stores them as scikit-learn does. The kernels take matrices or diagonals
 axis of length k, or 1 when tied.
 """
 
+from functools import partial
 from typing import Any, Literal
 
 import jax.numpy as jnp
@@ -11,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from ujax.core.tracing import namespace
-from ujax.numerics.gaussian.density import diagonals, factorize, product
+from ujax.numerics.gaussian.density import diagonals, factorize, one_by_one, product
 
 Covariance = Literal["full", "tied", "diag", "spherical"]
 
@@ -88,7 +89,8 @@ def raise_to_floor(kind: Covariance, wide: Array, floor: Array, summed: Array) -
     def shortfall() -> Array:
         # Rounding hides the small eigenvalues λ of a matrix, but not the large ones of (1 + λ)⁻¹.
         whitening = factorize(scaled + identity)[1]
-        values, vectors = jnp.linalg.eigh(product("kli,klj->kij", whitening, whitening), symmetrize_input=False)
+        inverse = product("kli,klj->kij", whitening, whitening)
+        values, vectors = one_by_one(partial(jnp.linalg.eigh, symmetrize_input=False), inverse)
         lacking = 2 - 1 / jnp.maximum(values, 0.5)
         return product("kil,kjl->kij", vectors * lacking[:, None], vectors)
 

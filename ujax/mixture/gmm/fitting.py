@@ -13,13 +13,12 @@ from ujax.core import cells, cores, fitting, schedules, validation
 from ujax.core.batch import Update, batch_update
 from ujax.core.history import History
 from ujax.core.loops import converge, train
-from ujax.core.source import Source
 from ujax.core.tracing import is_traced, namespace
 from ujax.core.validation import Data
 from ujax.mixture.gmm import covariance as shapes
 from ujax.mixture.gmm.partitions import USUAL_COUNT, Blur
 from ujax.mixture.gmm.rule import apply, apply_afresh, statistics
-from ujax.mixture.gmm.start import Starts, init, starts, with_classes
+from ujax.mixture.gmm.start import Starts, counted, init, starts, with_classes
 from ujax.mixture.gmm.state import State
 
 _RACE_STEPS = 60
@@ -80,6 +79,8 @@ def fit(
 def _race(step: Update, found: Starts, steps: int, goes_on: bool) -> State:
     """The start that leads to the likeliest fit to the sample, or if it ``goes_on`` that fit."""
 
+    rows = counted(found.sample)
+
     def run(start: State) -> tuple[State, Any]:
         zero = np.zeros((), start.dtype)
         plain = start.replace(
@@ -88,27 +89,29 @@ def _race(step: Update, found: Starts, steps: int, goes_on: bool) -> State:
         end = converge(step, plain, found.sample, max_steps=steps, tol=2e-4, progress=False)[0]
         end = end if is_traced(end) else jax.device_get(end)
         fitted = start.replace(weights=end.weights, means=end.means, covariances=end.covariances)
-        judged = _blurred(end, found.blur, found.sample)
+        judged = _blurred(end, found.blur, rows)
         judged = converge(step, judged, found.sample, max_steps=1, progress=False)[0]
-        return fitted if goes_on else start, judged.loss
+        return fitted if goes_on else start, (judged.loss, end.loss)
 
     if not is_traced(found):
         states, losses = zip(*cores.results(run, found.states), strict=True)
-        return states[_first_best(np.array(losses))]
+        return states[_winner(*np.transpose(losses), rows)]
     states, losses = lax.map(run, jax.tree.map(lambda *each: jnp.stack(each), *found.states))
-    return jax.tree.map(lambda leaf: leaf[_first_best(losses)], states)
+    return jax.tree.map(lambda leaf: leaf[_winner(*losses, rows)], states)
 
 
-def _blurred(state: State, blur: Blur, sample: Source) -> State:
+def _blurred(state: State, blur: Blur, rows: Any) -> State:
     """The state with no credit for being narrower than rounding, or than its few rows can show."""
-    kind, xp = state.covariance, namespace(state, blur, sample)
-    rows = len(sample) if sample.weight is None else (sample.weight > 0).sum()
+    kind, xp = state.covariance, namespace(state, blur, rows)
     shares = xp.ones(1, state.dtype) if kind == "tied" else state.weights
     wide = shapes.widen(kind, state.covariances, state.features) + blur.for_few(shares * rows)
     widened = shapes.widened_by(kind, shapes.narrow(kind, wide), blur.rounding + blur.ignored())
     return state.replace(covariances=widened.astype(state.dtype))
 
 
-def _first_best(losses: Any) -> Any:
-    losses = namespace(losses).nan_to_num(losses, nan=np.inf)
-    return (losses <= losses.min() + _LEAD).argmax()
+def _winner(blurred: Any, sharp: Any, rows: Any) -> Any:
+    """The first of the best by the ``sharp`` loss, among those that the ``blurred`` cannot part."""
+    xp = namespace(blurred, rows)
+    blurred = xp.nan_to_num(blurred, nan=np.inf)
+    sharp = xp.where(blurred <= blurred.min() + 2 / rows, sharp, np.inf)
+    return (sharp <= sharp.min() + _LEAD).argmax()

@@ -16,7 +16,7 @@ from ujax.core.selection import check_enough_rows
 from ujax.core.source import Source
 from ujax.core.tracing import has_tracer, namespace
 from ujax.core.validation import Data
-from ujax.mixture.gmm import centres, partitions
+from ujax.mixture.gmm import callback, centres, partitions
 from ujax.mixture.gmm import covariance as shapes
 from ujax.mixture.gmm.covariance import Covariance
 from ujax.mixture.gmm.partitions import Blur
@@ -26,7 +26,7 @@ from ujax.numerics import noise
 
 # The second name for "sample" is scikit-learn's.
 _SEEDS = {"k-means++": centres.plus_plus, "sample": centres.sample, "random": centres.sample}
-_SAMPLE_ROWS = 2**12, 2**14  # The fewest and the most, unless k is large.
+_SAMPLE_ROWS = 2**11, 2**14  # The fewest and the most, unless k is large.
 
 Parameters = tuple[Any, Any, Any]  # Weights, means and covariances.
 
@@ -120,12 +120,14 @@ def starts(
     schedule = schedules.cast("memory", 0 if memory is None else memory, dtype, high=1)
     data = with_classes(data, k if has_tracer(active) else int(active))
     data.check_columns()
+    data = data if isinstance(start, str) else data.replace(y=None)
 
     size = usual_length(max(int(np.clip(4 * k * width, *_SAMPLE_ROWS)), 32 * k))
+    size = len(data) if len(data) <= 2 * size else size
     found = _find(noise.seed(key), data, start, active, k, count, covariance, size)
 
     xp = namespace(found, floor, ridge)
-    rows = len(data) if data.weight is None else (data.weight > 0).sum()
+    rows = counted(data)
     row, least = data.mass / rows, 2 * (features + 1)
     window = xp.minimum(rows, xp.maximum(1000, 10.0 * active * least)) * (memory is None)
     sizes = window * row, least * row, 4 * floor * found.blur.rounding
@@ -138,6 +140,11 @@ def starts(
         return state.replace(header=data.header)
 
     return Starts([state(*each) for each in found.parameters], found.sample, found.blur)
+
+
+def counted(data: Source) -> Any:
+    """The number of rows with weight."""
+    return len(data) if data.weight is None else (data.weight > 0).sum()
 
 
 def with_classes(data: Source, k: int) -> Source:
@@ -160,10 +167,9 @@ def _find(
     search = partial(_search, named=named, k=k, count=count, kind=kind, size=size)
     if not has_tracer(seed, data, given, active):
         return search(seed, data, given, active)
-    d, length = data.features, usual_length(min(len(data), size))
+    d, length = data.features, usual_length(size)
 
-    def of_fixed_shape(*arguments: Any) -> _Found:
-        seed, rows, given, active = jax.tree.map(np.asarray, arguments)
+    def of_fixed_shape(seed: Any, rows: Batch, given: Any, active: Any) -> _Found:
         source = Source(rows.x, rows.y, rows.weight, dtype=data.dtype)
         if rows.weight is not None:
             source = source.subset(np.flatnonzero(rows.weight > 0))
@@ -178,8 +184,7 @@ def _find(
         Batch(like(length, d), None if data.y is None else like(length, dtype="i4"), like(length)),
         Blur(like(d), like(*[d] * (1 + shapes.has_matrices(kind))), like(d, dtype=bool)),
     )
-    constants = jax.lax.stop_gradient((seed, data.whole(), given, active))
-    found = jax.pure_callback(of_fixed_shape, results, *constants, vmap_method="sequential")
+    found = callback.call(of_fixed_shape, results, seed, data.whole(), given, active)
     return found._replace(sample=validation.dataset(found.sample, missing=True))
 
 
@@ -197,7 +202,7 @@ def _search(
 ) -> _Found:
     """The parameters of the ``active`` components, padded to ``k``."""
     rng, live = np.random.default_rng(int(seed)), int(active)
-    seen = survey(rng, data, live, size)
+    seen = survey(rng, data, live, size, is_even=named is None)
     blur = partitions.blur(seen, not shapes.has_matrices(kind))
     x, share, deviation = seen.filled, seen.share, seen.columns.deviation
     if named == "k-means":
@@ -209,7 +214,7 @@ def _search(
         draws = (origin + deviation * _SEEDS[named](rng, z, share, live) for _ in range(count))
         means = [np.asarray(given, float)[:live]] if named is None else draws
         found = [_about(seen, each, kind) for each in means]
-    if data.y is not None and named is not None:
+    if data.y is not None:
         found = [_about(seen, _named(seen, means), kind) for _, means, _ in found]
 
     def padded(weights: np.ndarray, means: np.ndarray, wide: np.ndarray) -> Parameters:

@@ -34,10 +34,13 @@ class Survey(NamedTuple):
     columns: Columns
 
 
-def survey(rng: np.random.Generator, data: Source, k: int, size: int) -> Survey:
-    """Draw about ``size`` rows, among which are the farthest and any scarce labels, and measure."""
+def survey(rng: np.random.Generator, data: Source, k: int, size: int, is_even: bool) -> Survey:
+    """Measure up to ``size`` rows. Unless ``is_even``, the farthest and scarce labels are in."""
     sample = data.sample() if data.is_streamed else data
-    sample = sample.sample(most=size) if len(sample) <= size else _drawn(rng, sample, k, size)
+    if len(sample) <= size or is_even:
+        sample = sample.sample(most=size)
+    else:
+        sample = _drawn(rng, sample, k, size)
     x = np.asarray(sample.x, float)
     weight = np.ones(len(x)) if sample.weight is None else sample.weight.astype(float)
     columns = _measure(x, thinning=len(data) / len(x))

@@ -5,6 +5,7 @@ Tiles are laid out components × features × rows, so that the long axis is the 
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -70,14 +71,22 @@ def multiply(matrices: Array, columns: Array) -> Array:
     return dot(matrices, columns)
 
 
+def one_by_one(lapack: Callable[[Array], Any], matrices: Array) -> Any:
+    """A routine of LAPACK's on one matrix or a stack.
+
+    Given a stack, it would wait for XLA's threads, and for ever if each of those did the same.
+    """
+    return lapack(matrices) if matrices.ndim == 2 else lax.map(lapack, matrices)
+
+
 def factorize(covariances: Array) -> tuple[Array, Array]:
     """The Cholesky factors of matrices, and their inverses."""
     if (d := covariances.shape[-1]) <= _WIDEST_BY_ELIMINATION:
         return _eliminated(covariances)
-    factor = jnp.linalg.cholesky(covariances, symmetrize_input=False)
-    identity = jnp.broadcast_to(jnp.eye(d, dtype=factor.dtype), factor.shape)
+    factor = one_by_one(partial(jnp.linalg.cholesky, symmetrize_input=False), covariances)
+    identity = jnp.eye(d, dtype=factor.dtype)
     if d > _WIDEST_BY_PRODUCTS:
-        return factor, solve_triangular(factor, identity, lower=True)
+        return factor, one_by_one(partial(solve_triangular, b=identity, lower=True), factor)
 
     # LAPACK's solver wakes threads that then spin beside XLA's, at more cost than the solve. So
     # invert diagonal blocks of doubling size: [A 0; B C]⁻¹ has -C⁻¹ B A⁻¹ in its corner.
@@ -88,7 +97,8 @@ def factorize(covariances: Array) -> tuple[Array, Array]:
         return inverse - dot(inverse, dot(corners, inverse))
 
     pivots = jnp.diagonal(factor, axis1=-2, axis2=-1)[..., None]
-    return factor, lax.fori_loop(0, (d - 1).bit_length(), double, identity / pivots)
+    start = jnp.broadcast_to(identity, factor.shape) / pivots
+    return factor, lax.fori_loop(0, (d - 1).bit_length(), double, start)
 
 
 @jax.jit

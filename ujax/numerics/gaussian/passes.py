@@ -14,7 +14,6 @@ from jax import Array, lax
 
 from ujax.numerics.gaussian import density, expansion, missing
 from ujax.numerics.gaussian.density import Evaluated, Gaussians, Moments
-from ujax.numerics.sums import dot
 from ujax.numerics.tiles import map_tiles, sum_tiles
 
 # Below this many rows × components × features, the expansion saves less than it costs to compile.
@@ -64,7 +63,7 @@ def moments(
             def part(tile: tuple[Array, Any], weight: Array) -> Any:
                 log_joint, sums = evaluate(tile[0])
                 share, value = assign(log_joint, tile[1])
-                return sums(share * weight[None]), dot(weight, jnp.where(weight > 0, value, 0))
+                return sums(share * weight[None]), jnp.where(weight > 0, weight * value, 0).sum()
 
             sums, total = sum_tiles(part, (x, extra), weight, size)
             return finish(sums), total
