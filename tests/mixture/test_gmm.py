@@ -164,9 +164,7 @@ def test_samples_have_the_mixtures_moments(key, blobs, kind):
     assert kind == "spherical" or np.allclose(np.cov(drawn.T), np.cov(blobs[0].T), atol=0.2)
 
 
-@pytest.mark.parametrize(
-    ("method", "kinds"), [("bic", ["spherical", "full"]), ("cv", "full")]
-)
+@pytest.mark.parametrize(("method", "kinds"), [("bic", ["spherical", "full"]), ("cv", "full")])
 def test_select_k_finds_the_number_and_the_shape(key, blobs, method, kinds):
     x, y = blobs
     chosen = gmm.select_k(key, x, range(1, 6), covariance=kinds, method=method, start="k-means++")

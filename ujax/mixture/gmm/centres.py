@@ -2,6 +2,8 @@
 
 import numpy as np
 
+_SMALL_PRODUCT = 2**18
+
 
 def squared_distances(z: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """Centres × rows."""
@@ -52,6 +54,10 @@ def lloyd(z: np.ndarray, weight: np.ndarray, centres: np.ndarray, steps: int = 1
 
 def _handicaps(z: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """Squared distances, less |z|²."""
-    products = (-2 * centres) @ z.T
+    products, doubled = np.empty((len(centres), len(z))), -2 * centres
+    # BLAS would thread a larger product, and its threads would then spin beside XLA's for 0.1 s.
+    size = max(_SMALL_PRODUCT // centres.size, 128)
+    for first in range(0, len(z), size):
+        np.matmul(doubled, z[first : first + size].T, out=products[:, first : first + size])
     products += np.einsum("ij,ij->i", centres, centres)[:, None]
     return products

@@ -237,7 +237,7 @@ def _of_partition(
     apart = (x - means[labels]) * np.sqrt(share / weights[labels])[:, None]
     parts = (apart[labels == j] for j in range(k))
     wide = np.array([p.T @ p if shapes.has_matrices(kind) else (p * p).sum(0) for p in parts])
-    wide += blur.for_few(np.bincount(labels, minlength=k))
+    wide += blur.for_few(np.bincount(labels, minlength=k)) / 30
     if kind == "tied":
         wide = np.tensordot(weights, wide, 1)[None]
     # Far above the rounding of float32, so that the first step can factorise it.

@@ -146,8 +146,7 @@ def scatter(g: Gaussians, residuals: Array, share: Array) -> Moments:
     else:
         second = product("kit,kjt->kij", residuals * share[:, None], residuals)
         second = second.sum(0, keepdims=True) if g.shared else second
-    mass = dot(share, jnp.ones(share.shape[1], share.dtype))
-    return Moments(mass, product("kit,kt->ki", residuals, share), second)
+    return Moments(share.sum(1), product("kit,kt->ki", residuals, share), second)
 
 
 def transpose(x: Array) -> Array:
