@@ -18,7 +18,7 @@ from ujax.core.loops import converge, train
 from ujax.core.source import Source
 from ujax.mixture import gmm
 from ujax.mixture.gmm import covariance
-from ujax.mixture.gmm.fitting import UPDATES
+from ujax.mixture.gmm.fitting import lean_update
 from ujax.mixture.gmm.partitions import USUAL_COUNT
 from ujax.sklearn.base import Iterative, with_hyper
 
@@ -192,7 +192,9 @@ class GaussianMixture(DensityMixin, Iterative):
             none: Any = np.zeros(0, state.dtype)
             return state, History(gmm.Info(none, none, none), None, np.int32(0), np.False_)  # type: ignore[arg-type]
         state = with_hyper(state, memory=0, window=0)
-        return self._to_the_end(*converge(UPDATES[rows.has_nan], state, rows, **self._loop()), rows)
+        return self._to_the_end(
+            *converge(lean_update(rows.has_nan), state, rows, **self._loop()), rows
+        )
 
     def _to_the_end(self, state: gmm.State, history: History, rows: Source) -> tuple[Any, Any]:
         """With ``tol=0``, the steps that are left once float32 shows no change in the loss."""
@@ -201,7 +203,7 @@ class GaussianMixture(DensityMixin, Iterative):
         done, info = int(history.steps), jax.device_get(history.info)
         if left := self.max_iter - done:
             options = self._loop_options() | {"epochs": left, "batch_size": None}
-            state, rest = train(UPDATES[rows.has_nan], state, rows, **options)
+            state, rest = train(lean_update(rows.has_nan), state, rows, **options)
             info = jax.tree.map(lambda a, b: np.concatenate([a[:done], b]), info, rest.info)
         return state, history.replace(info=info, steps=np.int32(self.max_iter), converged=np.False_)
 
