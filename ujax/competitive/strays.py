@@ -7,9 +7,14 @@ units compete on.
 from typing import Any
 
 import numpy as np
+from jax import Array
 
+from ujax.competitive import coreset
+from ujax.core import passes
+from ujax.core.batch import Batch, unpack
 from ujax.core.source import Source
 from ujax.core.tracing import namespace
+from ujax.numerics.contest import squared_distance
 
 _ROWS_A_STRAY = 20  # One row in so many may be a stray.
 _REACH = 4  # A stray is this many times as far from the middle as any other row.
@@ -53,3 +58,16 @@ def centred(rows: Source) -> tuple[Any, Any]:
     )  # About a row, so that nothing cancels.
     root = namespace(share).where(share > 0, share, 1) ** 0.5 * (share > 0)
     return origin + offset, (rows.x - origin[None] - offset[None]) * root[:, None]
+
+
+def farthest(data: Source, count: int) -> Any:
+    """The rising indices of the rows that add most to the variance. It takes a pass."""
+    rows = data.replace(y=None)
+    middle = centred(bulk(rows, 64))[0][None]
+    scatter = data.joined(passes.each(_scatter, middle, rows))
+    return namespace(scatter).sort(coreset.highest(scatter, count))
+
+
+def _scatter(middle: Array, batch: Batch) -> Array:
+    x, _, weight = unpack(batch, middle.shape[1], middle.dtype)
+    return weight * squared_distance(x, middle, missing=True)

@@ -2,7 +2,8 @@
 
 The rows are dealt into parts, each of which takes one at random from every run of consecutive rows.
 So any few parts are an even sample, also of sorted data, and all of them hold every row once.
-Each step goes on to the next parts.
+Each step goes on to the next parts. The few rows that are farthest out would be too loud in one
+part and missed in the others, so every part has them, at a share of their weight.
 """
 
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 from jax import Array, lax
 from jax.tree_util import Partial
 
+from ujax.competitive import strays
 from ujax.competitive.som import sums
 from ujax.competitive.som.rule import Info, State, apply, inputs
 from ujax.competitive.som.sums import Statistics
@@ -28,6 +30,7 @@ from ujax.numerics.tiles import take
 _ROWS_A_CELL = 4  # A step reads this many rows for each σ x σ of the lattice,
 _LEAST_SHARE, _LEAST_ROWS = 16, (512, 2**16)  # and one row in so many, within these bounds.
 _LEAST_WIDTH = 0.1
+_FAR_ROWS = 32
 _CYCLE = 12  # The steps take turns among so many parts. More would only take time to gather.
 _LEAST_SHARED_NANOSECONDS = 2 * _LEAST_SHARE * passes.BLOCK_NANOSECONDS  # Of a whole pass.
 
@@ -35,7 +38,7 @@ _LEAST_SHARED_NANOSECONDS = 2 * _LEAST_SHARE * passes.BLOCK_NANOSECONDS  # Of a 
 def rule(key: Array, state: State, data: Source, sampled: bool) -> Update:
     """The step for ``data`` of mean weight 1. To be ``sampled``, σ must have come from a pair."""
     n, won = len(data), _Won(data.has_nan is not False)
-    if not sampled:
+    if not sampled or n <= _LEAST_ROWS[0]:
         return BatchRule(won, Partial(apply))
     # Uneven weights make a sample noisier, as if it had fewer rows.
     weight = np.ones(1, data.dtype) if data.weight is None else data.weight
@@ -44,7 +47,8 @@ def rule(key: Array, state: State, data: Source, sampled: bool) -> Update:
     is_small = n * passes.row_nanoseconds(state, data.features) < _LEAST_SHARED_NANOSECONDS
     length = passes.block_length(state, n, data.features)
     length = max(usual_length(n) // (2 * _LEAST_SHARE), 256) if is_small else length
-    step = _Sampled(won, noise.seed(key), np.int32(n), unevenness, min(length, usual_length(n)))
+    far = strays.farthest(data, _FAR_ROWS).astype(np.int32)
+    step = _Sampled(won, noise.seed(key), np.int32(n), far, unevenness, length)
     is_plain = is_small and _is_at_hand(data) and not is_traced(step, state, data)
     return Partial(_Sampled.__call__, step) if is_plain else step
 
@@ -67,6 +71,7 @@ class _Sampled(Summed):
     won: _Won
     seed: Any
     rows: Any
+    far: Any  # The indices of the rows that are in every part.
     unevenness: Any
     length: int = static()  # Of a part.
 
@@ -79,9 +84,9 @@ class _Sampled(Summed):
 
         @jax.jit  # One trace serves both the shapes and the loop.
         def of_part(part: Array) -> Statistics:
-            rows, is_real = self._part(self._turn(state.step, count, part, self.rows), self.rows)
+            rows, share = self._part(self._turn(state.step, count, part), self.rows, self.far)
             taken = jax.tree.map(lambda leaf: take(jnp.asarray(leaf), rows), batch)
-            return self.won(state, reweighted(taken, is_real))
+            return self.won(state, reweighted(taken, share))
 
         def add(total: Statistics, part: Array) -> tuple[Statistics, None]:
             def more() -> Statistics:
@@ -89,41 +94,47 @@ class _Sampled(Summed):
 
             return lax.cond(part < count, more, lambda: total), None
 
-        parts = jnp.arange(-(-len(batch.x) // self.length))
+        parts = jnp.arange(self._parts(len(batch.x)))
         zero = jax.tree.map(jnp.zeros_like, of_part.eval_shape(parts[0]))
         return apply(state, lax.scan(add, zero, parts)[0])
 
     def shortcut(self, blocks: passes.Blocks, state: State) -> tuple[Total, list[np.ndarray]]:
         """For any other rows. Those that are not at hand are dealt from their `Source.sample`."""
-        data = blocks.data
-        pool = data if _is_at_hand(data) else data.sample()
-        rows, dealt = np.int32(len(pool)), {}
+        data, dealt = blocks.data, {}
+        pool, far = data, self.far
+        if not _is_at_hand(data):
+            chosen = np.union1d(data.sample_indices(), far)
+            pool, far = data.part(chosen), np.searchsorted(chosen, far)
 
         def deal(part: int) -> None:
-            indices, is_real = self._part(np.int32(part), rows)
-            dealt[part] = padded(reweighted(pool.take(indices), is_real), self.length)
+            rows, share = self._part(part, len(pool), far)
+            dealt[part] = padded(reweighted(pool.take(rows), share), self.length)
 
         def total(won: Any, state: State) -> Statistics:
-            if (count := int(self._parts_needed(state))) * self.length >= len(pool):
+            if (count := int(self._parts_needed(state))) >= self._parts(len(pool)):
                 return blocks.total(won, state)
-            parts = self._turn(int(state.step), count, np.arange(count), rows).tolist()
+            parts = self._turn(int(state.step), count, np.arange(count)).tolist()
             cores.share(deal, [part for part in parts if part not in dealt])
             return passes.add_up(won, state, [[dealt[part] for part in parts]], None, data.example)
 
         return total, []
 
-    def _turn(self, step: Any, count: Any, place: Any, rows: Any) -> Any:
-        """Which part is at a ``place`` among a step's ``count``."""
-        xp = namespace(step, count, place, rows)
-        cycle = xp.maximum(xp.minimum(-(-rows // self.length), _CYCLE), count)
-        return (step * count + place) % cycle
+    def _parts(self, rows: Any) -> Any:
+        return -(-rows // (self.length - _FAR_ROWS))
 
-    def _part(self, part: Any, rows: Any) -> tuple[Any, Any]:
-        """A part's indices among so many ``rows``, and which of them are real."""
-        xp, parts = namespace(self, part), -(-rows // self.length)
-        offset = (noise.bits((self.length,), self.seed) >> 1).astype(np.int32) % parts
-        index = xp.arange(self.length, dtype=np.int32) * parts + (offset + part) % parts
-        return xp.minimum(index, rows - 1), index < rows
+    def _turn(self, step: Any, count: Any, place: Any) -> Any:
+        """Which part is at a ``place`` among a step's ``count``."""
+        xp = namespace(self, step, count, place)
+        return (step * count + place) % xp.clip(_CYCLE, count, self._parts(self.rows))
+
+    def _part(self, part: Any, rows: Any, far: Any) -> tuple[Any, Any]:
+        """A part's indices among so many ``rows``, and the share of each one's weight."""
+        xp, parts, runs = namespace(self, part), self._parts(rows), self.length - _FAR_ROWS
+        offset = (noise.bits((runs,), self.seed) >> 1).astype(np.int32) % parts
+        index = xp.arange(runs, dtype=np.int32) * parts + (offset + part) % parts
+        is_own = (index < rows) & (index[None] != far[:, None]).all(0)
+        share = xp.full(_FAR_ROWS, 1 / self._parts(self.rows).astype(self.unevenness.dtype))
+        return xp.concatenate([xp.minimum(index, rows - 1), far]), xp.concatenate([is_own, share])
 
     def _parts_needed(self, state: State) -> Any:
         xp, sheet = namespace(self, state), state.lattice
@@ -137,7 +148,6 @@ class _Sampled(Summed):
         cell = width if min(sheet.rows, sheet.columns) == 1 else width**2
         least = xp.clip(self.rows / _LEAST_SHARE, *_LEAST_ROWS)
         wanted = self.unevenness * xp.maximum(_ROWS_A_CELL * sheet.units / cell, least)
-        every = -(-self.rows // self.length)
-        return xp.where(done < 1, xp.minimum(xp.ceil(wanted / self.length), every), every).astype(
-            np.int32
-        )
+        every = self._parts(self.rows)
+        count = xp.minimum(xp.ceil(wanted / self.length), every)
+        return xp.where(done < 1, count, every).astype(np.int32)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ujax.competitive import coreset, kmeans
+from ujax.competitive import kmeans, strays
 from ujax.competitive.units import Statistics
 from ujax.competitive.vq.rule import State
 from ujax.competitive.vq.subspaces import each_subspace
@@ -20,10 +20,9 @@ from ujax.core import cores, passes
 from ujax.core.batch import Batch, Summed, Total, padded, unpack, usual_length
 from ujax.core.source import Source
 from ujax.numerics import noise
-from ujax.numerics.sums import squared_lengths
 
 _ROWS_A_CODE = 10  # In a part.
-_USUAL_PARTS = 8
+_MOST_PARTS = 10
 _ROWS_A_FAR_ROW = 16
 
 
@@ -35,13 +34,13 @@ class Progress(NamedTuple):
 
 def part_length(rows: int, k: int) -> int:
     """The rows in a part, which is all of them if they are too few for two."""
-    length = max(usual_length(rows) // _USUAL_PARTS, _ROWS_A_CODE * k, 1024)
+    length = max(usual_length(rows) // _MOST_PARTS, _ROWS_A_CODE * k, 1024)
     return rows if rows < 2 * length else -(-length // 256) * 256
 
 
 def usual_steps(rows: int, k: int) -> int:
     """Enough for about four rounds of the parts."""
-    return max(17, 4 * min(rows // part_length(rows, k), _USUAL_PARTS) - 3)
+    return int(np.clip(4 * round(rows / part_length(rows, k)) - 3, 17, 29))
 
 
 @jax.jit
@@ -91,7 +90,7 @@ def _deal(seed: Any, data: Source, state: State, length: int) -> list[list[Batch
     count = -(-(n - least_far) // (length - least_far))
     each = -(-(n - length) // (count - 1))
     weight = np.ones(n, data.dtype) if data.weight is None else data.weight
-    far = coreset.highest(weight * _apart(data), length - each)
+    far = strays.farthest(data, length - each)
     others = np.delete(np.arange(n), far)
     others = others[np.argsort(noise.bits(others.shape, seed))]
     weight = weight.copy()
@@ -107,15 +106,6 @@ def _deal(seed: Any, data: Source, state: State, length: int) -> list[list[Batch
         return [padded(Batch(data.take(run).x, None, weight[run]), size) for run in runs]
 
     return cores.results(part, range(count))
-
-
-def _apart(data: Source) -> np.ndarray:
-    """Each row's squared distance to the middle."""
-    return passes.each(_squared_distance, coreset.middle(data), data)
-
-
-def _squared_distance(middle: Array, batch: Batch) -> Array:
-    return squared_lengths(batch.x - middle)
 
 
 @jax.jit
