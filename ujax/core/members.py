@@ -9,7 +9,8 @@ from jax.extend import core
 from ujax.core.tracing import NotTraceable, has_tracer
 
 _MOST_MEMBERS = 64
-_CHUNK_NUMBERS = 2**13  # Vmapping spreads a step's fixed cost. Past this there is none to speak of.
+_WHILE_ROUNDS = 100  # A guess.
+_CHUNK_NUMBERS = 2**15  # Vmapping spreads a step's fixed cost. Past this there is none to speak of.
 
 
 class Member(NamedTuple):
@@ -25,23 +26,27 @@ def survey(call: Callable[[Any], Any], values: Any) -> Member | None:
         closed = jax.make_jaxpr(call)(values)
     except (NotTraceable, jax.errors.JAXTypeError, jax.errors.JAXIndexError):
         return None
-    equations = list(_within(closed.jaxpr, looped=False))
-    largest = max((_size(equation) for equation, _ in equations), default=1)
-    stepped = max((_size(equation) for equation, looped in equations if looped), default=0)
+    equations = list(_within(closed.jaxpr, runs=1, waits=False))
+    largest = max((size for size, _, _ in equations), default=1)
+    looped = [(runs * size, waits) for size, runs, waits in equations if runs > 1]
+    work, waits = max(looped, default=(0, False))
+    # What an epoch does once, such as its shuffle, is spread over the innermost loop's steps.
+    stepped = -(-work // max((runs for _, runs, _ in equations), default=1))
     best = _MOST_MEMBERS
     if jax.default_backend() == "cpu" and stepped:
         # Under vmap, members that have converged wait for the slowest, and take no shortcuts.
-        waits = any(equation.primitive.name == "while" for equation, _ in equations)
         best = 1 if waits else min(max(_CHUNK_NUMBERS // stepped, 1), best)
     return Member(16 * largest, best, 1 if stepped else best, has_tracer(closed.consts))
 
 
-def _within(jaxpr: Any, looped: bool) -> Iterator[tuple[Any, bool]]:
-    """Each equation, and whether it lies in a loop."""
+def _within(jaxpr: Any, runs: int, waits: bool) -> Iterator[tuple[int, int, bool]]:
+    """Each equation's size, about how often it runs, and whether that depends on the member."""
     for equation in jaxpr.eqns:
-        yield equation, looped
+        yield _size(equation), runs, waits
+        name = equation.primitive.name
+        rounds = {"scan": equation.params.get("length"), "while": _WHILE_ROUNDS}.get(name) or 1
         for inner in core.jaxprs_in_params(equation.params):
-            yield from _within(inner, looped or equation.primitive.name in ("scan", "while"))
+            yield from _within(inner, runs * rounds, waits or name in ("while", "cond"))
 
 
 def _size(equation: Any) -> int:
