@@ -31,7 +31,7 @@ _ROWS_A_CELL = 4  # A step reads this many rows for each σ x σ of the lattice,
 _LEAST_SHARE, _LEAST_ROWS = 16, (512, 2**16)  # and one row in so many, within these bounds.
 _LEAST_WIDTH = 0.1
 _FAR_ROWS = 32
-_CYCLE = 12  # The steps take turns among so many parts. More would only take time to gather.
+_CYCLE = 8  # The steps take turns among so many parts. More would only take time to gather.
 _LEAST_SHARED_NANOSECONDS = 2 * _LEAST_SHARE * passes.BLOCK_NANOSECONDS  # Of a whole pass.
 
 

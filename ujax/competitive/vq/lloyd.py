@@ -114,7 +114,8 @@ def _apply(state: State, stats: Statistics, steps: Any, is_part: Any) -> tuple[S
     falling = 1.5 - state.step / steps * jnp.where(is_part, 1, 0.5)
     stride = jnp.where(is_early, falling, 1).astype(state.dtype)
     # A part may miss a small cluster by chance, which must not cost it its code.
-    is_spared = is_part & is_early & (stats.count == 0)
+    # The first step does move the codes that it misses, since seeds can be copies of one another.
+    is_spared = is_part & is_early & (state.step > 0) & (stats.count == 0)
     stats = Statistics(
         jnp.where(is_spared, 1e-30, stats.count), stride * stats.deviation, stats.error
     )
