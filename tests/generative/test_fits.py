@@ -21,7 +21,7 @@ OPTIONS = {
     "vae": SMALL,
     "m2": SMALL,
     "m1m2": SMALL,
-    "probe": {"hidden": ()},
+    "probe": {"hidden": (), "learning_rate": 0.1},
     "tsvm": {"landmarks": 40},
     "experts": {"k": 2, "restarts": 1},
 }

@@ -47,7 +47,7 @@ def test_the_elbo_and_log_prob_match_quadrature(key):
     exact_elbo = np.trapezoid(np.exp(log_q) * (log_p_x + log_prior - log_q), z)
     exact_log_p = np.log(np.trapezoid(np.exp(log_p_x + log_prior), z))
 
-    repeated = np.repeat(x, 4000, axis=0)
+    repeated = np.repeat(x, 50_000, axis=0)
     np.testing.assert_allclose(
         vae.elbo(state, repeated).reshape(3, -1).mean(1), exact_elbo, atol=0.03
     )

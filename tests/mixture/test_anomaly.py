@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
@@ -7,8 +8,9 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.metrics import roc_auc_score
 
 import ujax
+from contract import assert_close
 from ujax import anomaly
-from ujax.mixture import ladder
+from ujax.mixture.anomaly import ladder
 
 ROWS = 500
 
@@ -39,6 +41,110 @@ def test_the_contamination_rate_holds_on_fresh_rows(rng, holes):
         rates.append(np.mean(np.asarray(anomaly.predict(state, x[ROWS:]))))
         assert history.outliers.mean() == pytest.approx(0.1, abs=0.005)
     assert np.mean(rates) == pytest.approx(0.1, abs=0.02)
+
+
+def flagged(make, repeat=lambda x: x, seeds=8):
+    """The mean share of fresh rows that is flagged, after fits to `repeat(make(rng))`."""
+    rates = []
+    for seed in range(seeds):
+        rng = np.random.default_rng(seed)
+        state, _ = anomaly.fit(jax.random.key(seed), repeat(make(rng)))
+        rates.append(np.mean(np.asarray(anomaly.predict(state, np.vstack([make(rng), make(rng)])))))
+    return np.mean(rates)
+
+
+@pytest.mark.parametrize("jitter", [0, 1e-6, 5e-3])
+@pytest.mark.parametrize("copies", [5, 1 + np.arange(100) % 9], ids=["evenly", "unevenly"])
+def test_copies_of_rows_raise_no_false_alarms(rng, copies, jitter):
+    def repeat(x):
+        x = np.repeat(x, copies, axis=0)
+        return x + jitter * rng.normal(size=x.shape)
+
+    assert 0.02 < flagged(lambda rng: rng.normal(size=(100, 4)), repeat) < 0.07
+
+
+@pytest.mark.parametrize("copies", [1, 3])
+def test_the_rate_holds_on_ratings_whose_fresh_rows_do_repeat(copies):
+    def ratings(rng):
+        return np.round(3 + rng.normal(size=(ROWS, 1)) + 0.5 * rng.normal(size=(ROWS, 4))).clip(
+            1, 5
+        )
+
+    assert 0.03 < flagged(ratings, lambda x: np.repeat(x, copies, axis=0)) < 0.065
+
+
+@pytest.mark.parametrize("unit", [1e-3, 1000])
+def test_weights_are_copies_in_any_unit_and_the_order_of_rows_is_nothing(key, rng, unit):
+    x, copies = normal_rows(rng), rng.integers(4, size=ROWS)
+    rows = rng.permutation(np.repeat(np.arange(ROWS), copies))
+    repeated, its_history = anomaly.fit(key, x[rows])
+    state, history = anomaly.fit(key, np.where(copies[:, None], x, np.inf), weight=unit * copies)
+    np.testing.assert_allclose(anomaly.score(state, x), anomaly.score(repeated, x), atol=0.05)
+    np.testing.assert_allclose(np.asarray(history.scores)[rows], its_history.scores, atol=0.05)
+    assert state.threshold == pytest.approx(repeated.threshold, abs=0.05)
+    assert not np.asarray(history.outliers)[copies == 0].any()
+
+
+@pytest.mark.parametrize("share", [0, 0.01, 0.05, 1])
+def test_a_stray_cell_hides_no_lesser_anomaly_in_a_column_of_mostly_zeros(key, rng, share):
+    x, new = normal_rows(rng), normal_rows(rng)
+    x[:, 3] = rng.uniform(0, 3, ROWS) * (np.arange(ROWS) < share * ROWS)
+    x[-1, 3], new[:, 3] = 999999, 200
+    state, history = anomaly.fit(key, x)
+    assert anomaly.predict(state, new).all() and history.outliers[-1]
+
+
+def test_reordered_columns_and_one_of_noise_leave_the_ranking(key, state, rng):
+    x, new = normal_rows(np.random.default_rng(1)), 1.3 * normal_rows(rng)
+
+    def changed(x):
+        return np.column_stack([x[:, ::-1], rng.normal(size=len(x))])
+
+    scores = anomaly.score(anomaly.fit(key, changed(x))[0], changed(new))
+    assert np.corrcoef(scores, anomaly.score(state, new))[0, 1] > 0.9
+
+
+def test_a_frames_columns_are_matched_by_name(key, state):
+    x = normal_rows(np.random.default_rng(1))
+    frame = pd.DataFrame(x, columns=list("abcd"))
+    named, _ = anomaly.fit(key, frame, contamination="auto")
+    for read in (anomaly.score, anomaly.predict, anomaly.explain):
+        np.testing.assert_array_equal(read(named, frame[list("dcab")]), read(state, x))
+
+
+def test_a_sweep_loops_over_fits(rng):
+    x = normal_rows(rng)
+
+    def threshold(seed, rate):
+        return anomaly.fit(jax.random.key(seed), x, contamination=rate)[0].threshold
+
+    swept = ujax.sweep(threshold, seed=[0, 1], rate=[0.01, 0.1])
+    np.testing.assert_allclose(swept, [[threshold(s, r) for r in (0.01, 0.1)] for s in (0, 1)])
+
+
+def test_neither_a_mesh_nor_the_cores_change_the_fit(key, state, mesh, monkeypatch):
+    monkeypatch.setenv("UJAX_CORES", "1")
+    alone, _ = anomaly.fit(key, normal_rows(np.random.default_rng(1)), mesh=mesh)
+    assert_close(alone, state, tol=0)
+
+
+def test_rows_beyond_the_sample_are_scored_too(key, rng, monkeypatch):
+    monkeypatch.setattr("ujax.mixture.anomaly.fitting._MOST_ROWS", 384)
+    x = normal_rows(rng, 2000)
+    x[::100, 1] += rng.uniform(10, 50, 20)
+    state, history = anomaly.fit(key, x)
+    assert history.outliers[::100].all() and history.outliers.sum() == pytest.approx(100, abs=2)
+    assert 0.02 < np.mean(anomaly.predict(state, normal_rows(rng, 2000))) < 0.06
+
+
+def test_new_row_counts_compile_nothing(key, rng, no_compiles):
+    def use(rows):
+        state, _ = anomaly.fit(key, x := normal_rows(rng, rows))
+        anomaly.predict(state, x), anomaly.explain(state, x)
+
+    use(480)
+    with no_compiles():
+        use(411)
 
 
 def test_holes_raise_no_false_alarms_and_hide_no_plain_anomaly(state, rng):

@@ -57,7 +57,7 @@ TYPES = {
     "anomaly.Columns": "mixture.anomaly:Columns",
     "anomaly.History": "mixture.anomaly:History",
     "anomaly.State": "mixture.anomaly:State",
-    "ladder.Ladder": "mixture.ladder:Ladder",
+    "ladder.Ladder": "mixture.anomaly.ladder:Ladder",
     # Rules that learn by gradients
     "experts.Hyper": "mixture.experts:Hyper",
     "experts.Info": "mixture.experts:Info",

@@ -9,11 +9,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ujax.mixture import averages, gmm
+from ujax.core import cores
+from ujax.core.batch import Batch
+from ujax.mixture import gmm
+from ujax.mixture.gmm import averages
+from ujax.mixture.gmm.rule import posterior
 from ujax.numerics.gaussian import passes
 from ujax.numerics.gaussian.density import Gaussians, prepare, product
 
@@ -36,23 +39,23 @@ def component_count(rows: int, features: int) -> int:
     return 2 ** max((most + 1).bit_length() - 1, 1) - 1
 
 
-@partial(jax.jit, static_argnames="holes")
-def fit(z: Array, seeds: Array, ridge: Array, holes: bool) -> Ladder:
+@partial(cores.program, static_argnames="has_nan")
+def fit(rows: Batch, seeds: Array, ridge: Array, has_nan: bool) -> Ladder:
     """A few EM steps on standardised rows, from means at the rows numbered ``seeds``."""
-    zero, ones = jnp.zeros_like(ridge), jnp.ones(len(z), z.dtype)
+    z, zero = rows.x, jnp.zeros_like(ridge)
     hyper = gmm.Hyper(zero, zero, zero, jnp.zeros_like(z[0]), ridge, jnp.int32(len(seeds)))
     narrow = jnp.full_like(z[0], jnp.maximum(ridge, 0.1))
     start = gmm.State.around(jnp.nan_to_num(z[seeds]), narrow, hyper, "full", "likelihood")
 
     def step(_: Array, state: gmm.State) -> gmm.State:
-        moments, _ = passes.moments(_posterior, state.gaussians, z, None, ones, holes)
+        moments, _ = passes.moments(_posterior, state.gaussians, z, None, rows.weight, has_nan)
         return averages.merge(state, moments, zero)
 
     end = lax.fori_loop(0, _STEPS, step, start)
     return Ladder(end.weights, end.means, end.covariances)
 
 
-def strangeness(ladders: Ladder, z: Array, ridge: Array, holes: bool | None) -> Array:
+def strangeness(ladders: Ladder, z: Array, ridge: Array, has_nan: bool | None) -> Array:
     """-log p of each row, up to a constant, averaged over the rungs of several ladders.
 
     Components get Student's tails, so that one narrow component can't outvote the other rungs.
@@ -63,12 +66,12 @@ def strangeness(ladders: Ladder, z: Array, ridge: Array, holes: bool | None) -> 
         ordinary = 1 - ridge * jnp.square(g.whitening).sum(1)
 
         def of_tile(distances: Array, rows: Array) -> Array:
-            if holes is not False:
+            if has_nan is not False:
                 distances += product("kd,td->kt", ordinary, jnp.isnan(rows).astype(z.dtype))
             tails = (_FREEDOM + z.shape[1]) / 2 * jnp.log(1 + distances / _FREEDOM)
             return -_posterior(g.log_peak[:, None] - tails)[1]
 
-        return passes.read_distances(of_tile, g, z, holes)
+        return passes.read_distances(of_tile, g, z, has_nan)
 
     return _mean(of_ladder, ladders)
 
@@ -87,7 +90,7 @@ def surprises(ladders: Ladder, z: Array) -> Array:
 
 def _posterior(log_joint: Array, _: None = None) -> tuple[Array, Array]:
     rungs = len(log_joint).bit_length()
-    parts = [gmm.posterior(log_joint[2**rung - 1 : 2 ** (rung + 1) - 1]) for rung in range(rungs)]
+    parts = [posterior(log_joint[2**rung - 1 : 2 ** (rung + 1) - 1]) for rung in range(rungs)]
     shares, log_probs = zip(*parts, strict=True)
     return jnp.concatenate(shares), sum(log_probs[1:], log_probs[0]) / rungs + math.log(rungs)
 
