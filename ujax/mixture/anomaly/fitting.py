@@ -20,6 +20,7 @@ from ujax.numerics import noise, scales
 from ujax.numerics.sums import divide
 
 _FOLDS = 4
+_TRAINED = 1 - 1 / _FOLDS
 _MOST_ROWS = 2**14  # That train one fold's mixtures.
 _SURPRISE_ROWS = 256
 _CONTAMINATION = 0.05
@@ -73,7 +74,7 @@ def fit(
     data.check_columns()
 
     hashes, rng = row_hashes(key, data), np.random.default_rng(noise.seed(key))
-    chosen = data.sample_indices(most=_MOST_ROWS * _FOLDS // (_FOLDS - 1))
+    chosen = data.sample_indices(most=int(_MOST_ROWS / _TRAINED))
     few = data.take(chosen)
     known, first, copy_of, count = np.unique(
         hashes[chosen], return_index=True, return_inverse=True, return_counts=True
@@ -87,14 +88,17 @@ def fit(
     draws = len(np.unique(group[repeats == 0])) + repeats.sum()  # How many were independent.
 
     state = State(None, columns, None, ridge, *np.zeros(2, dtype), header=data.header)
-    k = ladder.component_count(int(min(draws * (_FOLDS - 1) / _FOLDS, _MOST_ROWS)), data.features)
+    k = ladder.component_count(int(min(draws * _TRAINED, _MOST_ROWS)), data.features)
     waits, has_nan = rng.exponential(size=(_FOLDS, len(z))) / mass, bool(np.isnan(z).any())
     parts = np.empty((2, len(z)), dtype)
 
     def of_fold(i: int) -> State:
-        seen = np.flatnonzero((fold != i) | (repeats > 0))[:_MOST_ROWS]
+        # A recurring row is in every fold, with the usual share of its copies but the one scored.
+        kept = _TRAINED * (1 - (fold == i) / np.maximum(repeats, 1))
+        kept = mass * np.where(repeats > 0, kept, fold != i)
+        seen = np.flatnonzero(kept)[:_MOST_ROWS]
         seeds = np.resize(np.argsort(waits[i, seen]), k).astype(np.int32)
-        batch = padded(Batch(z[seen], None, mass[seen] / mass[seen].mean()))
+        batch = padded(Batch(z[seen], None, kept[seen] / kept[seen].mean()))
         fitted = ladder.fit(batch, seeds, ridge, has_nan)
         alone = state.replace(mixtures=jax.tree.map(lambda leaf: np.asarray(leaf)[None], fitted))
         if (fold == i).any():
