@@ -14,8 +14,8 @@ CENTRES = [[0, 0], [7, 1], [2, 8], [11, 9], [16, 2], [-4, 14], [19, 13]]
 
 @dataclass
 class Options(_own_data.Options):
-    most: int = 15
-    """The largest k to try."""
+    most: int | None = None
+    """The largest k to try: 15 by default, or with --data as many as it takes."""
     k: int | None = None
     """With --data, use this many clusters in place of choosing."""
 
@@ -26,7 +26,7 @@ def main(options: Options) -> None:
     key = jax.random.key(options.seed)
     x, _ = _common.blobs(key, CENTRES, 20 if options.quick else 120, spread=1.3)
     methods = ["elbow"] if options.quick else ["elbow", "silhouette", "cv"]
-    ks = range(1, options.most + 1)
+    ks = range(1, (options.most or 15) + 1)
     chosen = {method: kmeans.select_k(key, x, ks, method=method) for method in methods}
 
     picture, axes = plot.figure(2, 3, size=(3.2, 2.6))

@@ -46,6 +46,19 @@ def test_one_flag_overrides_how_columns_are_taken(segments, tmp_path):
     assert found["taken_as"]["visits"].startswith("a category") and "plan" in found["left_out"]
 
 
+def test_outputs_go_home_through_links_and_stay_private(segments, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(home := tmp_path / "home"))
+    home.mkdir()
+    names = ["model", *(f"march_reduce.{end}" for end in ("csv", "png", "json"))]
+    for name in names:
+        (tmp_path / name).touch(0o600)
+        (home / name).symlink_to(tmp_path / name)
+    main(["reduce", "--data", "march.csv", "--out", "~", "--save", "~/model"])
+    for name in names:
+        written = (tmp_path / name).stat()
+        assert (home / name).is_symlink() and written.st_size and written.st_mode & 0o777 == 0o600
+
+
 def test_a_cure_is_given_as_a_flag_that_works(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "a.tsv").write_text("a\tb\n1.200\t5\n950\t6\n1.350\t9\n")

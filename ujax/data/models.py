@@ -140,12 +140,12 @@ class TableModel:
         parts = {name: record and record._asdict() for name, record in parts.items()}
         parts |= {name: fields.pop(name) for name in ("state", "knees", "bounds")}
         text = json.dumps(fields, default=np.generic.item)
-        ujax.save(Path(path).expanduser(), parts | {"table": text})
+        ujax.save(path, parts | {"table": text})
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "TableModel":
         """Read what `save` wrote."""
-        saved = ujax.load(Path(path).expanduser())
+        saved = ujax.load(path)
         if not isinstance(saved, dict) or "table" not in saved:
             raise ValueError(f"{path} has a state but no column names. Open it with ujax.load.")
         fields = json.loads(saved.pop("table")) | saved

@@ -46,7 +46,7 @@ def write_csv(path: str | os.PathLike[str], columns: Mapping[str, Any]) -> None:
     # Excel needs the mark to read UTF-8, and some other programs trip on it.
     bom = any(column.str.contains(r"[^\x00-\x7f]").any() for column in text)
 
-    with replacing(Path(path).expanduser()) as file:
+    with replacing(path) as file:
         header.write_csv(file, include_bom=bom, include_header=False, quote_style="non_numeric")
         frame.write_csv(file, include_header=False, quote_style="non_numeric")
 
