@@ -9,9 +9,10 @@ from jax import Array
 
 import ujax
 from ujax.data.scaling import sample
+from ujax.mixture.gmm import centres
 
 _FIRST, _LAST = 10, 80  # The default range's end doubles from one to the other.
-_ROWS = 2**14  # That choose k.
+_ROWS, _PROBED_ROWS = 2**14, 2**11  # That choose k, and that say whether to look farther.
 
 Curve = dict[int, float]
 
@@ -23,24 +24,7 @@ def kmeans(key: Array, z: Any, most: int | None, options: dict[str, Any]) -> tup
         chosen = ujax.kmeans.select_k(key, rows, ks, **options)
         return chosen, chosen.inertia
 
-    def gains_later(rows: np.ndarray, curve: Curve, top: int) -> bool:
-        """Among 30 clusters the best elbow of the first 10 is anywhere, so look farther on.
-
-        Calinski and Harabasz's ratio falls once the clusters are all found, or if there are none.
-        """
-
-        def ratio(k: int, inertia: float) -> float:
-            return (curve[1] / max(inertia, 1e-9 * curve[1]) - 1) * (len(rows) - k) / (k - 1)
-
-        if not curve[1] or (k := min(_LAST, len(rows) // 5)) <= top:
-            return False
-        best = max(ratio(k, inertia) for k, inertia in curve.items() if k > 1)
-        probes = sorted({min(2 * top, k), min(4 * top, k), k})
-        states = (ujax.kmeans.fit(key, rows, k, relocate=False)[0] for k in probes)
-        inertias = (float(ujax.kmeans.inertia(state, rows)) for state in states)
-        return any(ratio(k, i) > best for k, i in zip(probes, inertias, strict=True))
-
-    chosen, curve = _search(select, z, most, len(z), gains_later)
+    chosen, curve = _search(select, z, most, len(z), _gains_later)
     fit = ujax.kmeans.fit
     state = chosen.state if len(z) <= _ROWS else fit(key, z, chosen.k, **options)[0]
     return state, {"k": chosen.k, "ks": list(curve), "inertia": list(curve.values())}
@@ -84,3 +68,26 @@ def _search(
         cure = "Raise most=, or pass k=" if top < limit else "More would need more rows, or k="
         warnings.warn(f"The best k is {top}, the largest that was tried. {cure}.", stacklevel=5)
     return chosen, curve
+
+
+def _gains_later(rows: np.ndarray, inertias: Curve, top: int) -> bool:
+    """Whether a rough k-means at some larger k beats Calinski and Harabasz's best ratio so far.
+
+    Among 30 clusters the best elbow of the first 10 is anywhere. The ratio falls once the clusters
+    are all found, or if there are none.
+    """
+
+    def ratio(k: int, share_left: float, count: int) -> float:
+        return (1 / max(share_left, 1e-9) - 1) * (1 - k / count) / (k - 1)
+
+    few = np.asarray(rows[sample(len(rows), 1, _PROBED_ROWS)], float)
+    largest, weight, total = min(_LAST, len(few) // 5), np.ones(len(few)), few.var(0).sum()
+    if largest <= top or not total:
+        return False
+    best = max(ratio(k, inertias[k] / inertias[1], len(rows)) for k in inertias if k > 1)
+    seeds = centres.plus_plus(np.random.default_rng(0), few, weight, largest)
+    for k in {min(times * top, largest) for times in (2, 4, 8)}:
+        left = centres.squared_distances(few, centres.lloyd(few, weight, seeds[:k])).min(0).mean()
+        if ratio(k, left / total, len(few)) > best:
+            return True
+    return False
