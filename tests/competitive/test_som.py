@@ -315,3 +315,40 @@ def test_bad_input(x, options, message, key):
 def test_a_readout_refuses_the_wrong_width(key, square):
     with pytest.raises(ValueError, match="3 columns"):
         som.predict(som.init(key, square, (4, 4)), np.zeros((2, 3)))
+
+
+def test_gradients_pass_through_a_fit_of_the_batch_map(key, rng):
+    x = np.float32(rng.normal(size=(600, 2)) + 20 * (np.arange(600) % 2)[:, None])
+
+    @jax.jit
+    def spread(sigma):
+        return som.fit(key, x, 2, sigma=(2.0, sigma), epochs=3)[0].prototypes.std()
+
+    slope = (spread(0.61) - spread(0.59)) / 0.02
+    np.testing.assert_allclose(jax.grad(spread)(0.6), slope, rtol=0.01)
+
+
+@pytest.mark.parametrize("batch_size", [None, 1, 16])
+def test_a_cosine_map_sees_only_directions(batch_size, key, rng):
+    angle = rng.uniform(0, 2, 200)
+    x = np.float32(np.c_[np.cos(angle), np.sin(angle)])
+    stretched = np.r_[x * np.float32(2.0 ** rng.integers(-9, 9, (200, 1))), [[0, 0]]]
+    state, _ = som.fit(key, stretched, 10, sigma=(2, 0.3), metric="cosine", batch_size=batch_size)
+    w = np.asarray(state.prototypes)
+    np.testing.assert_allclose(np.linalg.norm(w, axis=1), 1, rtol=1e-5)
+    np.testing.assert_allclose(abs(np.diff(np.arctan2(*w.T[::-1]))), 0.2, atol=0.08)
+    np.testing.assert_array_equal(som.predict(state, stretched), [*(x @ w.T).argmax(1), -1])
+    assert som.hits(state, stretched).sum() == 200
+
+
+def test_a_cosine_map_imputes_at_the_rows_own_length(key):
+    state = som.init(key, np.eye(4), 2, metric="cosine", start=[[1, 1, 1, 1], [1, -1, 1, -1]])
+    np.testing.assert_allclose(som.impute(state, [[30, -30, 30, np.nan]]), [[30, -30, 30, -30]])
+
+
+def test_readouts_weigh_the_rows_of_a_batch(key):
+    state = som.init(key, [0.0, 9.0], 2, start=[0.0, 9.0])
+    rows = ujax.Batch(np.float32([1, 2, 2, 9, np.inf]), [0, 1, 1, 1, 1], [5, 1, 1, 3, 0])
+    assert som.hits(state, rows).tolist() == [[7, 3]]
+    assert som.quantization_error(state, rows) == pytest.approx(0.9)
+    assert som.unit_labels(state, rows).tolist() == [[0, 1]]

@@ -4,6 +4,7 @@ import pytest
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits
 
+import ujax
 from contract import contract
 from ujax import vq
 
@@ -126,3 +127,14 @@ def test_a_small_batch_after_fit_keeps_the_codebook(key, digits):
     state, _ = vq.fit(key, digits, 16)
     later, _ = vq.update(state, digits[:4])
     assert abs(later.codebooks.prototypes - state.codebooks.prototypes).max() < 1
+
+
+def test_a_sweep_loops_over_fits_and_jit_is_refused(key, rng):
+    x = rng.normal(size=(300, 4)).astype(np.float32)
+
+    def error(scale):
+        return vq.distortion(vq.fit(key, x * scale, 8, subspaces=2)[0], x * scale).sum()
+
+    np.testing.assert_allclose(ujax.sweep(error, scale=[1.0, 2.0]), error(1.0) * np.r_[1, 4])
+    with pytest.raises(ValueError, match="cannot be traced"):
+        jax.jit(error)(1.0)
