@@ -81,7 +81,7 @@ def test_weights_are_copies_in_any_unit_and_the_order_of_rows_is_nothing(key, rn
     state, history = anomaly.fit(key, np.where(copies[:, None], x, np.inf), weight=unit * copies)
     np.testing.assert_allclose(anomaly.score(state, x), anomaly.score(repeated, x), atol=0.05)
     np.testing.assert_allclose(np.asarray(history.scores)[rows], its_history.scores, atol=0.05)
-    assert state.threshold == pytest.approx(repeated.threshold, abs=0.05)
+    assert state.threshold == pytest.approx(float(repeated.threshold), abs=0.05)
     assert not np.asarray(history.outliers)[copies == 0].any()
 
 

@@ -12,15 +12,16 @@ from ujax.core import cells, cores, fitting, limits, validation
 from ujax.core.batch import Batch, padded
 from ujax.core.readouts import rowwise
 from ujax.core.selection import row_hashes
+from ujax.core.source import Source
 from ujax.core.tracing import NotTraceable, is_traced
 from ujax.core.validation import Data
-from ujax.mixture.anomaly import copies, ladder
+from ujax.mixture.anomaly import folding, ladder
+from ujax.mixture.anomaly.folding import FOLDS, TRAINED, Folds
+from ujax.mixture.anomaly.readouts import score
 from ujax.mixture.anomaly.rule import Columns, State, terms, warp
 from ujax.numerics import noise, scales
 from ujax.numerics.sums import divide
 
-_FOLDS = 4
-_TRAINED = 1 - 1 / _FOLDS
 _MOST_ROWS = 2**14  # That train one fold's mixtures.
 _SURPRISE_ROWS = 256
 _CONTAMINATION = 0.05
@@ -68,65 +69,72 @@ def fit(
         "contamination", _CONTAMINATION if is_auto else contamination, high=0.5
     )
     ridge = validation.scalar("ridge", ridge, dtype, positive=True)
-    if len(data) < _FOLDS:
-        raise ValueError(f"x has {len(data)} rows, but needs at least {_FOLDS}. Add rows.")
+    if len(data) < FOLDS:
+        raise ValueError(f"x has {len(data)} rows, but needs at least {FOLDS}. Add rows.")
     limits.check(f"Modelling {data.features:,} columns", data.features**2, dtype, copies=24)
     data.check_columns()
 
     hashes, rng = row_hashes(key, data), np.random.default_rng(noise.seed(key))
-    chosen = data.sample_indices(most=int(_MOST_ROWS / _TRAINED))
+    chosen = data.sample_indices(most=int(_MOST_ROWS / TRAINED))
     few = data.take(chosen)
-    known, first, copy_of, count = np.unique(
-        hashes[chosen], return_index=True, return_inverse=True, return_counts=True
-    )
-    # The distinct rows, in an order that is random but does not depend on that of x.
-    rows, mass = few.x[first], np.bincount(copy_of, few.weight).astype(float)
     columns = _measure(few.x, few.weight)
-    z = warp(rows.astype(float), columns).astype(dtype)
-    repeats, group = copies.recurring(z, mass, count, rng), copies.groups(z, rng)
-    fold = (group if group.max() >= _FOLDS - 1 else np.arange(len(z))) % _FOLDS
-    draws = len(np.unique(group[repeats == 0])) + repeats.sum()  # How many were independent.
+    z = warp(few.x, columns).astype(dtype)
+    folds = folding.folds(z, few.weight, hashes[chosen], rng)
+    blank = State(None, columns, None, ridge, *np.zeros(2, dtype), header=data.header)
+    state, held_out = _cross_fit(blank, few.x[folds.first], z[folds.first], folds, rng)
 
-    state = State(None, columns, None, ridge, *np.zeros(2, dtype), header=data.header)
-    k = ladder.component_count(int(min(draws * _TRAINED, _MOST_ROWS)), data.features)
-    waits, has_nan = rng.exponential(size=(_FOLDS, len(z))) / mass, bool(np.isnan(z).any())
-    parts = np.empty((2, len(z)), dtype)
-
-    def of_fold(i: int) -> State:
-        # A recurring row is in every fold, with the usual share of its copies but the one scored.
-        kept = _TRAINED * (1 - (fold == i) / np.maximum(repeats, 1))
-        kept = mass * np.where(repeats > 0, kept, fold != i)
-        seen = np.flatnonzero(kept)[:_MOST_ROWS]
-        seeds = np.resize(np.argsort(waits[i, seen]), k).astype(np.int32)
-        batch = padded(Batch(z[seen], None, kept[seen] / kept[seen].mean()))
-        fitted = ladder.fit(batch, seeds, ridge, has_nan)
-        alone = state.replace(mixtures=jax.tree.map(lambda leaf: np.asarray(leaf)[None], fitted))
-        if (fold == i).any():
-            parts[:, fold == i] = _terms(alone, rows[fold == i])
-        return alone
-
-    alone = cores.results(of_fold, range(_FOLDS))
-    mixtures = jax.tree.map(lambda *leaves: np.concatenate(leaves), *(a.mixtures for a in alone))
-    low, high = scales.quantiles(parts.T, [0.1, 0.9], mass)
-    joint_spread, marginal_spread = high - low
-    balance = dtype.type(_BALANCE * joint_spread / marginal_spread if marginal_spread > 0.01 else 0)
-
-    places = np.searchsorted(known, hashes).clip(max=len(known) - 1)
-    scores = (parts[0] + balance * parts[1])[places]
-    if (is_new := known[places] != hashes).any():  # No mixture saw these, so any fold's will do.
-        others = data.subset(np.flatnonzero(is_new))
-        joint, marginal = np.array(_terms(alone[0], others)) if others.own else parts[:, :0]
-        scores[is_new] = others.joined(joint + balance * marginal)
+    scores = _of_every_row(state, data, hashes, hashes[chosen[folds.first]], held_out)
     # The conformal rank: a fresh row exceeds it with probability at most `contamination`.
-    share = min((1 - float(rate)) * (1 + len(chosen) / len(data) / draws), 1)
+    share = min((1 - float(rate)) * (1 + len(chosen) / len(data) / folds.draws), 1)
     threshold = scales.quantiles(scores, [share], data.weight)[0]
     threshold = dtype.type(threshold + 1e-4 * (1 + abs(threshold)))  # Rounding must flag no tie.
-
-    usual = _mean_surprises(mixtures, z[rng.choice(len(z), _SURPRISE_ROWS, p=mass / mass.sum())])
-    state = state.replace(mixtures=mixtures, usual=usual, balance=balance, threshold=threshold)
     own = np.full(len(data.held), np.nan, dtype)
     own[... if data.kept is None else data.kept] = scores[data.before : data.before + data.own]
-    return cells.placed((state, History(own, own > threshold)))
+    return cells.placed((state.replace(threshold=threshold), History(own, own > threshold)))
+
+
+def _cross_fit(
+    state: State, x: np.ndarray, z: np.ndarray, folds: Folds, rng: np.random.Generator
+) -> tuple[State, np.ndarray]:
+    """The state with its mixtures and its λ, and the distinct rows' held-out scores."""
+    k = ladder.component_count(int(min(folds.draws * TRAINED, _MOST_ROWS)), state.features)
+    waits, has_nan = rng.exponential(size=(FOLDS, len(z))) / folds.mass, bool(np.isnan(z).any())
+    parts = np.empty((2, len(z)), state.dtype)
+
+    def of_fold(fold: int) -> ladder.Ladder:
+        mass, is_scored = folds.training_mass(fold), folds.fold == fold
+        seen = np.flatnonzero(mass)[:_MOST_ROWS]
+        seeds = np.resize(np.argsort(waits[fold, seen]), k).astype(np.int32)
+        rows = padded(Batch(z[seen], None, mass[seen] / mass[seen].mean()))
+        fitted = ladder.fit(rows, seeds, state.ridge, has_nan)
+        fitted = jax.tree.map(lambda leaf: np.asarray(leaf)[None], fitted)
+        if is_scored.any():
+            parts[:, is_scored] = _terms(state.replace(mixtures=fitted), x[is_scored])
+        return fitted
+
+    ladders = cores.results(of_fold, range(FOLDS))
+    mixtures = jax.tree.map(lambda *leaves: np.concatenate(leaves), *ladders)
+    low, high = scales.quantiles(parts.T, [0.1, 0.9], folds.mass)
+    joint, marginal = high - low
+    balance = state.dtype.type(_BALANCE * joint / marginal if marginal > 0.01 else 0)
+    typical = z[rng.choice(len(z), _SURPRISE_ROWS, p=folds.mass / folds.mass.sum())]
+    state = state.replace(mixtures=mixtures, balance=balance)
+    return state.replace(usual=_mean_surprises(mixtures, typical)), parts[0] + balance * parts[1]
+
+
+def _of_every_row(
+    state: State, data: Source, hashes: np.ndarray, known: np.ndarray, held_out: np.ndarray
+) -> np.ndarray:
+    """Held-out scores for rows of these ``hashes``, given those of the ``known`` ones."""
+    rising = np.argsort(known)
+    places = rising[np.searchsorted(known[rising], hashes) % len(known)]
+    scores, is_new = held_out[places], known[places] != hashes
+    if is_new.any():  # No mixture saw these, so one fold's will do.
+        others = data.subset(np.flatnonzero(is_new))
+        first = jax.tree.map(lambda leaf: leaf[:1], state.mixtures)
+        own = np.asarray(score(state.replace(mixtures=first), others)) if others.own else scores[:0]
+        scores[is_new] = others.joined(own)
+    return scores
 
 
 def _measure(x: np.ndarray, weight: np.ndarray | None) -> Columns:
