@@ -9,7 +9,7 @@ from jax import Array
 
 from ujax.core.batch import Batch, unpack
 from ujax.core.model import Model
-from ujax.numerics.contest import squared_distance, tile_rows
+from ujax.numerics.contest import squared_distance
 from ujax.numerics.nearest import nearest
 from ujax.numerics.sums import divide, normalize, unit_sums
 from ujax.numerics.tiles import sum_tiles, take
@@ -55,22 +55,27 @@ class Statistics(NamedTuple):
 def statistics(x: Array, weight: Array, winner: Array, prototypes: Array) -> Statistics:
     """The `Statistics` of rows whose winners are known."""
     deviation = x - take(prototypes, winner)
-    sums = weight, weight[:, None] * deviation, weight * jnp.sum(deviation**2, axis=1)
-    return Statistics(*(unit_sums(values, winner, len(prototypes)) for values in sums))
+    terms = weight, weight[:, None] * deviation, weight * jnp.sum(deviation**2, axis=1)
+    return Statistics(*(unit_sums(values, winner, len(prototypes)) for values in terms))
 
 
 def compete(x: Array, weight: Array, prototypes: Array, mask: Array | None = None) -> Statistics:
     """The `Statistics` of rows that each go to the nearest prototype in the ``mask``."""
+    return sums(x, weight, nearest(x, prototypes, mask).index, prototypes)
 
-    def of_tile(x: Array, weight: Array) -> Statistics:
-        return statistics(x, weight, nearest(x, prototypes, mask).index, prototypes)
 
-    return sum_tiles(of_tile, x, weight, summed_rows(*prototypes.shape))
+def sums(x: Array, weight: Array, winner: Array, prototypes: Array) -> Statistics:
+    """`statistics` for many rows, a tile at a time."""
+
+    def of_tile(rows: tuple[Array, Array], weight: Array) -> Statistics:
+        return statistics(rows[0], weight, rows[1], prototypes)
+
+    return sum_tiles(of_tile, (x, winner), weight, summed_rows(*prototypes.shape))
 
 
 def summed_rows(k: int, features: int) -> int:
-    """Rows a tile: those that suit the search, or enough to outweigh adding up a tile's sums."""
-    return max(tile_rows(k, features), 1 << k.bit_length())
+    """Rows a tile: few enough for the cache, but enough to outweigh adding up a tile's sums."""
+    return max(min(1 << (2**15 // features).bit_length(), 1024), 1 << k.bit_length())
 
 
 def variance(stats: Statistics, prototypes: Array) -> Array:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ujax.numerics.contest import contest, squared_distance, tile_rows
+from ujax.numerics.contest import contest, field, squared_distance, tile_rows
 from ujax.numerics.tiles import map_tiles, take
 
 
@@ -53,23 +53,22 @@ def nearest(
     prototypes = prototypes.astype(dtype)
     k, features = prototypes.shape
     handicap = jnp.zeros(k, dtype) if bias is None else (bias - bias.min()).astype(dtype)
+    by_row = mask if mask is not None and mask.ndim == 2 else None
+    if mask is not None and by_row is None:
+        handicap = jnp.where(mask, handicap, jnp.inf)
+    units = field(prototypes, handicap, missing=missing)
 
     def search(tile: tuple[Array, Array | None]) -> Nearest:
-        rows, allowed = tile[0].astype(dtype), mask if tile[1] is None else tile[1]
-        penalty = handicap if allowed is None else _bar(allowed, handicap)
+        rows, barred = tile[0].astype(dtype), None if tile[1] is None else ~tile[1]
         found: list[Array] = []
         for _ in range(1 + second):
             if found:
-                penalty = _bar(jnp.arange(k)[None] != found[0][:, None], penalty)
-            index = contest(rows, prototypes, penalty, missing=missing).index
+                has_won = jnp.arange(k)[None] == found[0][:, None]
+                barred = has_won if barred is None else barred | has_won
+            index = contest(rows, units, barred, missing).index
             distance = squared_distance(rows, take(prototypes, index), missing)
-            barred = jnp.isinf(penalty).all(-1)
-            found += [index, jnp.where(barred, jnp.inf, distance)]
+            is_out = jnp.isinf(handicap)[None] | (False if barred is None else barred)
+            found += [index, jnp.where(is_out.all(1), jnp.inf, distance)]
         return Nearest(*found)
 
-    row_masks = mask if mask is not None and mask.ndim == 2 else None
-    return map_tiles(search, (x, row_masks), tile_rows(k, features))
-
-
-def _bar(allowed: Array, penalty: Array) -> Array:
-    return jnp.where(allowed, jnp.broadcast_to(penalty, allowed.shape), jnp.inf)
+    return map_tiles(search, (x, by_row), tile_rows(k, features))

@@ -21,7 +21,7 @@ from ujax.competitive.units import Statistics
 from ujax.core import cells, cores, limits, passes
 from ujax.core.batch import BatchRule, Total, usual_length
 from ujax.core.source import Source
-from ujax.numerics.contest import contest, group_size, grouped, tile_rows
+from ujax.numerics.contest import contest, field, group_size, grouped, tile_rows
 from ujax.numerics.tiles import take
 
 _CELLS_A_GROUP = (
@@ -170,12 +170,12 @@ def _search(
 ) -> tuple[Array, Array]:
     """The winners and margins of the first ``count`` of some ``rows``."""
     (own, rival), tile = travel, min(tile_rows(*state.prototypes.shape), len(rows))
-    penalty = jnp.where(state.competing, 0, jnp.inf).astype(x.dtype)
+    centres = field(state.prototypes, jnp.where(state.competing, 0, jnp.inf).astype(x.dtype), size)
 
     def of_tile(i: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
         part = take(x, lax.dynamic_slice_in_dim(rows, i * tile, tile))
         part, _ = units.inputs(state.metric, part, jnp.ones(tile, x.dtype))
-        winner, upper, lower = contest(part, state.prototypes, penalty, size=size)
+        winner, upper, lower = contest(part, centres)
         lower = grouped(lower, merged, np.inf).min(1)
         gap = jnp.sqrt(jnp.maximum(lower, 0)) - jnp.sqrt(upper)[None]
         fresh = (gap + take(own, winner)[None] + rival[:, None]) * (1 - 8 * jnp.finfo(x.dtype).eps)

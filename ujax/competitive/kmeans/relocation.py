@@ -18,15 +18,15 @@ from ujax.competitive.kmeans import rule
 from ujax.competitive.kmeans.splitting import rank, split
 from ujax.competitive.units import Statistics
 from ujax.core import cells, passes
-from ujax.core.batch import Batch, batch_update
+from ujax.core.batch import Batch, batch_update, unpack
 from ujax.core.loops import converge
 from ujax.core.source import Source
 from ujax.core.struct import Struct, static
 from ujax.core.tracing import namespace, select
 from ujax.numerics import noise
-from ujax.numerics.contest import contest
+from ujax.numerics.contest import contest, field, tile_rows
 from ujax.numerics.sums import divide, normalize, unit_sums
-from ujax.numerics.tiles import sum_tiles
+from ujax.numerics.tiles import map_tiles
 
 # As shares of the error: the gain of a step that ends each half of a breath, and of a good breath.
 _SETTLED_IN, _SETTLED_OUT, _WORTHWHILE = 5e-4, 3e-5, 1e-3
@@ -109,16 +109,17 @@ def error(state: rule.State, data: Source) -> Any:
 def _statistics(search: _Search, batch: Batch) -> tuple[Statistics, Array]:
     """Those of k-means, and each centre's usefulness: the error that losing it would add."""
     prototypes, alive = search.now
-    penalty = jnp.where(alive, 0, jnp.inf).astype(prototypes.dtype)
+    x, _, weight = unpack(batch, prototypes.shape[1], prototypes.dtype)
+    x, weight = units.inputs(search.metric, x, weight)
+    rivals = field(prototypes, jnp.where(alive, 0, jnp.inf).astype(x.dtype))
 
-    def of_tile(x: Array, weight: Array) -> tuple[Statistics, Array]:
-        x, weight = units.inputs(search.metric, jnp.where(weight[:, None] > 0, x, 0), weight)
-        winner, upper, lower = contest(x, prototypes, penalty)
-        loss = jnp.where(weight > 0, weight * jnp.maximum(lower.min(0) - upper, 0), 0)
-        return units.statistics(x, weight, winner, prototypes), unit_sums(loss, winner, len(alive))
+    def winner_and_gap(x: Array) -> tuple[Array, Array]:
+        winner, upper, lower = contest(x, rivals)
+        return winner, jnp.maximum(lower.min(0) - upper, 0)
 
-    weight = jnp.ones(len(batch.x), prototypes.dtype) if batch.weight is None else batch.weight
-    return sum_tiles(of_tile, batch.x, weight, units.summed_rows(*prototypes.shape))
+    winner, gap = map_tiles(winner_and_gap, x, tile_rows(*prototypes.shape))
+    usefulness = unit_sums(jnp.where(weight > 0, weight * gap, 0), winner, len(alive))
+    return units.sums(x, weight, winner, prototypes), usefulness
 
 
 def _apply(search: _Search, sums: tuple[Statistics, Array]) -> tuple[_Search, dict[str, Array]]:
