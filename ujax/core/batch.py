@@ -74,7 +74,7 @@ class Summed(Struct):
         """The step, on the rows that ``total`` adds up."""
         raise NotImplementedError
 
-    def shortcut(self, blocks: Any, state: Any) -> tuple[Total, list[np.ndarray]] | None:
+    def shortcut(self, blocks: Any, state: Any) -> tuple[Total, list[Any]] | None:
         """A faster ``total`` for many steps on these `Blocks`, and the arrays that it keeps."""
         return None
 

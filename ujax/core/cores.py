@@ -36,7 +36,10 @@ _cancelled = threading.local()
 
 def program(function: Callable[..., Result], **options: Any) -> Callable[..., Result]:
     """`jax.jit` for a core's share, which XLA should not split again. It cannot be traced."""
-    alone = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner", "xla_cpu_prefer_vector_width": 512}
+    alone = {
+        "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+        "xla_cpu_prefer_vector_width": 512,
+    }
     return jax.jit(function, compiler_options=alone, **options)
 
 

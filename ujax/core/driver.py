@@ -62,13 +62,13 @@ def on_host(
     progress: bool | None,
     checkpoint: Checkpoint | None,
     info: Callable[[], Any],
-    memo: list[np.ndarray],
+    memo: list[Any],
     mesh: Mesh | None,
 ) -> tuple[Any, History]:
     """Up to ``total`` rounds of about so many ``seconds`` each, a few at a time.
 
     To resume from a ``checkpoint``, ``info()`` gives the tree of a round's info, and ``memo`` holds
-    any arrays that the rounds keep up to date in place.
+    whatever else the rounds remember, which they replace in place.
     """
     _check_room(total, 1)
     run, parts = _begin(job, state), []
@@ -179,7 +179,7 @@ def _joined(parts: list[Any]) -> Any:
 
 
 def _resume(
-    checkpoint: Checkpoint, run: Run, entry: Any, memo: list[np.ndarray], total: int, unit: str
+    checkpoint: Checkpoint, run: Run, entry: Any, memo: list[Any], total: int, unit: str
 ) -> tuple[Run, Any]:
     state, leaves = checkpoint.read(run.state)
     rest, past, kept = jax.tree.unflatten(jax.tree.structure((run[1:], entry, memo)), leaves)
@@ -189,8 +189,7 @@ def _resume(
             f"checkpoint {checkpoint.path} has reached {unit} {run.rounds}, and cannot go back to "
             f"{total}. Ask for at least as many, or name another file."
         )
-    for array, values in zip(memo, kept, strict=True):
-        array[...] = values
+    memo[:] = kept
     return run, past
 
 

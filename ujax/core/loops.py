@@ -254,7 +254,7 @@ class _Loop:
         runner: driver.Runner,
         advance: rounds.Advance,
         settings: dict[str, Any],
-        memo: list[np.ndarray] | None = None,
+        memo: list[Any] | None = None,
     ) -> tuple[Any, History]:
         data, file = self.data, None
         if self.checkpoint is not None:

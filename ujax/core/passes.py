@@ -5,10 +5,12 @@ depends on the data and the state alone, and gives the blocks to the cores and d
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from ujax.core import cells, cores, limits, sharding
 from ujax.core.batch import Batch, Statistics, usual_length
@@ -41,7 +43,7 @@ def block_length(state: Any, rows: int, features: int) -> int:
 
 
 class Blocks:
-    """A source cut into blocks, which stay on their devices unless the source is streamed."""
+    """A source cut into blocks. Unless it is streamed, those that are read twice are kept."""
 
     def __init__(self, data: Source, state: Any):
         self.data, self.mesh = data, data.mesh
@@ -64,7 +66,7 @@ class Blocks:
         block = self.data.block(first, self.length)
         if (device := self.devices[place % len(self.devices)]) or jax.default_backend() != "cpu":
             block = jax.device_put(block, device)
-        self._read[place] = None if self._is_streamed else block
+        self._read[place] = block if place in self._read and not self._is_streamed else None
         return block
 
     def total(self, statistics: Statistics, state: Any) -> Any:
@@ -76,34 +78,48 @@ def add_up(
     statistics: Statistics,
     state: Any,
     waves: Iterable[Blocks | Sequence[Batch]],
-    mesh: Any,
+    mesh: Mesh | None,
     example: Callable[[], Batch],
 ) -> Any:
-    """The sum over some waves of blocks, added in order and in float64."""
+    """The sum over some waves of blocks, and over the hosts."""
     statistics, devices = as_pytree(statistics), [None] if mesh is None else mesh.local_devices
     copies = [state if device is None else jax.device_put(state, device) for device in devices]
-    sums: list[np.ndarray] = []
-    first: list[Any] = []
-
-    def add(part: Any) -> None:
-        if not first:
-            first.append(part)
-            sums.extend(np.zeros(a.shape, np.result_type(a, np.int64)) for a in part[0])
-        for whole, leaf in zip(sums, part[0], strict=True):
-            whole += leaf
 
     def of_block(wave: Any, place: int) -> Any:
-        leaves, tree = jax.tree.flatten(_call(statistics, copies[place % len(copies)], wave[place]))
-        return [np.asarray(leaf) for leaf in leaves], tree
+        return _call(statistics, copies[place % len(copies)], wave[place])
 
     threads = None if jax.default_backend() == "cpu" else 2 * len(devices)
-    for wave in waves:
-        cores.share(lambda place, wave=wave: of_block(wave, place), range(len(wave)), add, threads)  # type: ignore[misc]
-    if not first:  # All of this host's rows have weight 0.
-        shapes, tree = jax.tree.flatten(jax.eval_shape(statistics, state, example()))
-        add(([np.zeros(leaf.shape, leaf.dtype) for leaf in shapes], tree))
-    narrowed = [whole.astype(leaf.dtype) for whole, leaf in zip(sums, first[0][0], strict=True)]
-    return sharding.total(jax.tree.unflatten(first[0][1], narrowed), mesh)
+    own = add_in_order(((partial(of_block, wave), len(wave)) for wave in waves), threads)
+    if own is None:  # All of this host's rows have weight 0.
+        shapes = jax.eval_shape(statistics, state, example())
+        own = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+    return sharding.total(own, mesh)
+
+
+def add_in_order(
+    waves: Iterable[tuple[Callable[[int], Any], int]], threads: int | None = None
+) -> Any:
+    """For each ``function`` and ``count``, the sum of ``function(0)``, ``function(1)`` and so on.
+
+    The cores share the calls, and their results are added in order and in float64.
+    """
+    sums: list[np.ndarray] = []
+    like: list[Any] = []
+
+    def add(part: Any) -> None:
+        leaves = jax.tree.leaves(part)
+        if not like:
+            like.append(part)
+            sums.extend(np.zeros(leaf.shape, np.result_type(leaf, np.int64)) for leaf in leaves)
+        for whole, leaf in zip(sums, leaves, strict=True):
+            whole += leaf
+
+    for function, count in waves:
+        cores.share(
+            lambda i, f=function: jax.tree.map(np.asarray, f(i)), range(count), add, threads
+        )  # type: ignore[misc]
+    wide = iter(sums)
+    return jax.tree.map(lambda leaf: next(wide).astype(leaf.dtype), like[0]) if like else None
 
 
 def total(statistics: Statistics, state: Any, data: Source) -> Any:

@@ -217,19 +217,15 @@ class Source(Struct):
         rows = Batch(self._run(0, self.own), self.y, self.weight) if is_at_hand else self.whole()
         return padded(rows, length, self.dtype)
 
-    def rows(self, first: int, length: int) -> np.ndarray:
-        """``length`` of this host's rows, counted from its own first, and padded past its last."""
-        x = self._run(first, first + length)
+    def rows(self, first: int, length: int, count: int | None = None) -> np.ndarray:
+        """``count`` of this host's rows from its own ``first`` on, padded to ``length``."""
+        x = self._run(first, first + (count or length))
         is_ready = len(x) == length and x.dtype == self.dtype and cells.is_aligned(x)
         return x if is_ready else cells.filled(x, self.dtype, length)
 
-    def copy_to(self, buffer: np.ndarray, first: int) -> None:
-        """Fill ``buffer`` with this host's rows from ``first`` on."""
-        np.copyto(buffer, self._run(first, first + len(buffer)), casting="unsafe")
-
-    def block(self, first: int, length: int) -> Batch:
+    def block(self, first: int, length: int, count: int | None = None) -> Batch:
         """Those `rows` with their targets and weights."""
-        x, count = self.rows(first, length), min(length, self.own - first)
+        x, count = self.rows(first, length, count), min(count or length, self.own - first)
         at = slice(self.before + first, self.before + first + count)
         y, weight = (None if part is None else part[at] for part in (self.y, self.weight))
         return padded(Batch(x[:count, :0], y, weight), length).replace(x=x)

@@ -58,7 +58,9 @@ def group_size(k: int, features: int) -> int:
     return min(k, 8 if features <= _FEW_FEATURES else 16 if k <= 80 else _LARGEST_GROUP)
 
 
-def field(prototypes: Array, penalty: Array, size: int | None = None, missing: bool = False) -> Field:
+def field(
+    prototypes: Array, penalty: Array, size: int | None = None, missing: bool = False
+) -> Field:
     """What `contest` needs of the prototypes. ``size`` may be 32 at most."""
     prototypes, penalty = lax.stop_gradient((prototypes, penalty))
     size, units, constants = size or group_size(*prototypes.shape), prototypes, penalty
@@ -68,7 +70,9 @@ def field(prototypes: Array, penalty: Array, size: int | None = None, missing: b
         w = prototypes - origin[None]
         units = jnp.hstack([-2 * w, w * w]) if missing else -2 * w
         constants = penalty if missing else penalty + jnp.sum(w * w, axis=1)
-    return Field(prototypes, penalty, origin, grouped(units, size, 0), grouped(constants, size, np.inf))
+    return Field(
+        prototypes, penalty, origin, grouped(units, size, 0), grouped(constants, size, np.inf)
+    )
 
 
 def contest(x: Array, field: Field, barred: Array | None = None, missing: bool = False) -> Contest:
@@ -91,7 +95,9 @@ def contest(x: Array, field: Field, barred: Array | None = None, missing: bool =
     if extra is not None:
         constants = constants[:, :, None] + grouped(extra.T, size, 0)
     if features <= _FEW_FEATURES:
-        index, best, rivals = _final(*_by_differences(x, field.units, constants, missing), size, x.dtype)
+        index, best, rivals = _final(
+            *_by_differences(x, field.units, constants, missing), size, x.dtype
+        )
         return Contest(jnp.minimum(index, k - 1), best * (1 + relative), rivals * (1 - relative))
 
     keys, norm = _by_product(x - field.origin[None], field.units, constants, missing)
@@ -115,7 +121,9 @@ def grouped(values: Any, size: int, fill: float) -> Any:
     """Split the first axis, of units, into groups x ``size``."""
     xp = values.__array_namespace__()
     spare = xp.full((-len(values) % size, *values.shape[1:]), fill, values.dtype)
-    return (xp.concat([values, spare]) if len(spare) else values).reshape(-1, size, *values.shape[1:])
+    return (xp.concat([values, spare]) if len(spare) else values).reshape(
+        -1, size, *values.shape[1:]
+    )
 
 
 def _by_differences(x: Array, units: Array, constants: Array, missing: bool) -> tuple[Array, Array]:
@@ -156,7 +164,10 @@ def _best_two(distances: Iterable[Array]) -> tuple[Array, Array]:
         limits = np.array([np.finfo(row.dtype).tiny, np.inf], row.dtype)
         smallest, infinity = limits.view(f"int{8 * row.itemsize}")
         # The floor keeps a distance that rounding made negative in order.
-        key = lax.max(lax.bitcast_convert_type(row, smallest.dtype), smallest) & -_LARGEST_GROUP | place
+        key = (
+            lax.max(lax.bitcast_convert_type(row, smallest.dtype), smallest) & -_LARGEST_GROUP
+            | place
+        )
         best, runner_up = two or (infinity, infinity)
         two = lax.min(best, key), lax.min(runner_up, lax.max(best, key))
     return two
@@ -165,7 +176,9 @@ def _best_two(distances: Iterable[Array]) -> tuple[Array, Array]:
 def _final(best: Array, runner_up: Array, size: int, dtype: Any) -> tuple[Array, Array, Array]:
     """Each row's winner, its distance, and the best of the losers in each group."""
     unit = size * lax.broadcasted_iota(dtype, best.shape, 0) + (best & _LARGEST_GROUP - 1)
-    best, runner_up = (lax.bitcast_convert_type(key & -_LARGEST_GROUP, dtype) for key in (best, runner_up))
+    best, runner_up = (
+        lax.bitcast_convert_type(key & -_LARGEST_GROUP, dtype) for key in (best, runner_up)
+    )
     overall = best.min(0)
     index = jnp.where(best == overall[None], unit, jnp.inf).min(0)
     return index.astype(jnp.int32), overall, jnp.where(unit == index[None], runner_up, best)

@@ -1,12 +1,17 @@
 """Work through rows a tile at a time, so that memory is bounded and the cache stays warm."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+
+
+Carry = TypeVar("Carry")
+
+_WORD = 32
 
 
 def tile_size(width: int) -> int:
@@ -45,6 +50,31 @@ def sum_tiles(function: Callable[[Any, Array], Any], rows: Any, weight: Array, s
     shapes = part.eval_shape(jax.ShapeDtypeStruct((), tiles.dtype))
     zero = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
     return lax.scan(lambda total, i: (jax.tree.map(jnp.add, total, part(i)), None), zero, tiles)[0]
+
+
+def marked(
+    mask: Array, size: int, function: Callable[[Carry, Array], Carry], carry: Carry
+) -> Carry:
+    """Fold ``function(carry, indices)`` over the rows in ``mask``, ``size`` indices at a time.
+
+    Spare slots hold ``len(mask)``, so read with `take` and write with ``mode="drop"``.
+    """
+    # `jnp.nonzero` costs 20 ns a row on a CPU. A product counts the marks within each word in one.
+    n, flags = len(mask), jnp.pad(mask, (0, -len(mask) % _WORD)).reshape(-1, _WORD)
+    within = (flags.astype(jnp.float32) @ np.tri(_WORD, dtype=np.float32).T).astype(jnp.int32)
+    ends = jnp.cumsum(within[:, -1])
+    places = jnp.where(flags, within + (ends - within[:, -1] - 1)[:, None], n + size).ravel()
+    rows = jnp.full(n + size + 1, n, jnp.int32).at[places]
+    listed = rows.set(
+        jnp.arange(flags.size, dtype=jnp.int32),
+        mode="promise_in_bounds",
+        wrap_negative_indices=False,
+    )
+
+    def visit(i: Array, carry: Carry) -> Carry:
+        return function(carry, lax.dynamic_slice_in_dim(listed, i * size, size))
+
+    return lax.fori_loop(0, -(-ends[-1] // size), visit, carry)
 
 
 def take(values: Array, rows: Array) -> Array:

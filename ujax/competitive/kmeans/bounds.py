@@ -8,7 +8,7 @@ moved, and while all its margins are positive a row keeps its winner (Hamerly 20
 
 import math
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,187 +18,165 @@ from jax import Array, lax
 from ujax.competitive import units
 from ujax.competitive.kmeans.rule import State
 from ujax.competitive.units import Statistics
-from ujax.core import cells, cores, limits, passes
-from ujax.core.batch import BatchRule, Total, usual_length
-from ujax.core.source import Source
+from ujax.core import cores, passes
+from ujax.core.batch import Batch, BatchRule, Total, usual_length
 from ujax.numerics.contest import contest, field, group_size, grouped, tile_rows
-from ujax.numerics.tiles import take
+from ujax.numerics.tiles import marked, take
 
-_CELLS_A_GROUP = (
-    1024  # A margin repays its upkeep if it stands for so many of the centres' numbers.
-)
-_MOST_MARGINS = 2**24
+# A margin repays its upkeep if it stands for so many of the centres' numbers.
+_CELLS_A_GROUP = 1024
+# Steps get much shorter than plain ones, so shares are larger than blocks.
+_SHARE_NANOSECONDS = 1e7
 _CANCELLED = 64  # A sum that has shrunk so many times is made afresh.
 
 
 class Lloyd(BatchRule):
     """A k-means update that uses the bounds wherever the rows are in one CPU's memory."""
 
-    def shortcut(
-        self, blocks: passes.Blocks, state: State
-    ) -> tuple[Total, list[np.ndarray]] | None:
+    def shortcut(self, blocks: passes.Blocks, state: State) -> tuple[Total, list[Any]] | None:
         data = blocks.data
         if data.is_streamed or data.mesh is not None or jax.default_backend() != "cpu":
             return None
-        bounds = _Bounds(data, state, blocks.length)
-        return bounds.total, bounds.memo
-
-
-class _Bounds:
-    def __init__(self, data: Source, state: State, length: int):
-        n, (k, features) = len(data), state.prototypes.shape
-        self.length, self.weight = length, data.weight
-        self.cost = passes.row_nanoseconds(state, features)
-        x = cells.aligned((usual_length(n), features), data.dtype)
-        cores.share(lambda at: data.copy_to(x[at : min(at + length, n)], at), range(0, n, length))
-        self.x = jax.device_put(x)
-
-        wanted = int(
-            np.clip(k * features // _CELLS_A_GROUP, 1, max(_MOST_MARGINS // n, features // 8, 1))
+        (k, features), work = (
+            state.prototypes.shape,
+            len(data) * passes.row_nanoseconds(state, data.features),
         )
-        self.size = min(group_size(k, features), 1 << (-(-k // wanted) - 1).bit_length())
-        self.merged = math.ceil(math.ceil(k / self.size) / wanted)
-        groups = -(-k // (self.size * self.merged))
-        # A margin is stored with the travel so far added, so that steps need not rewrite it.
-        self.margin = np.zeros((groups, n), data.dtype)
-        self.own, self.rival = np.zeros(k + 1), np.zeros(groups)
-        self.stale = n
-
-        self.winner, self.members = np.full(n, k), np.zeros(k + 1, int)
-        self.members[k] = n
-        self.centres = np.array(state.prototypes, float)  # Those that the sums are taken about.
-        self.sums = Statistics(np.zeros(k), np.zeros((k, features)), np.zeros(k))  # type: ignore[arg-type]
-        self.peak = np.zeros((2, k))  # Each count's and error's largest since it was made afresh.
-        self.memo = [self.winner, self.members, self.centres, *self.sums, self.peak]
-
-    def total(self, _: Any, state: State) -> Statistics:
-        """The statistics of all the rows."""
-        n, k = len(self.winner), len(self.centres)
-        self._follow(np.asarray(state.prototypes))
-        work = self.stale * self.cost + self.margin.size
-        shares = int(np.clip(work / passes.BLOCK_NANOSECONDS, 1, max(4 * limits.cores(), n >> 18)))
-        shares = shares if shares == 1 else -(-shares // limits.cores()) * limits.cores()
-        edges = np.arange(shares + 1) * n // shares
-        travel = self.own.astype(state.dtype), self.rival.astype(state.dtype)
-        found = cores.results(
-            lambda i: self._reassign(state, travel, *edges[i : i + 2]), range(shares)
+        count = (
+            1
+            if work < _SHARE_NANOSECONDS / 8
+            else 2
+            << min(int(min(work / 2 / _SHARE_NANOSECONDS, len(data) / k / 64)).bit_length(), 5)
         )
-        rows, old, looked_at = (np.concatenate(parts) for parts in zip(*found, strict=True))
-        self.stale = looked_at.sum()
-
-        new, left = self.winner[rows], old < k
-        self.members += np.bincount(new, minlength=k + 1) - np.bincount(old, minlength=k + 1)
-        sign = np.repeat(np.array([1, -1], state.dtype), [len(rows), left.sum()])
-        self._add(state, np.concatenate([rows, rows[left]]), np.concatenate([new, old[left]]), sign)
-
-        sizes = np.array([self.sums.count, self.sums.error])
-        afresh = (self.peak > _CANCELLED * sizes).any(0) | (self.members[:k] == 0) & self.peak.any(
-            0
+        rows = -(-len(data) // count)
+        length = usual_length(rows)
+        shares = cores.results(
+            lambda first: data.block(first, length, rows), range(0, len(data), rows)
         )
-        if afresh.any():
-            for part in (*self.sums, self.peak.T):
-                part[afresh] = 0
-            rows = np.flatnonzero(afresh[self.winner])
-            self._add(state, rows, self.winner[rows], np.ones(len(rows), state.dtype))
-        np.maximum(self.peak, [self.sums.count, self.sums.error], out=self.peak)
-        return Statistics(*(part.astype(state.dtype) for part in self.sums))
+        memo = [_Tracked.start(state, length) for _ in shares]
 
-    def _follow(self, prototypes: np.ndarray) -> None:
-        """Take the sums about the new centres, and note how far those have moved."""
-        count, deviation, error = self.memo[3:6]
-        move = prototypes - self.centres
-        squared = np.einsum("ij,ij->i", move, move)
-        error += count * squared - 2 * np.einsum("ij,ij->i", move, deviation)
-        deviation -= count[:, None] * move
-        self.centres[:] = prototypes
+        def total(_: Any, state: State) -> Statistics:
+            def of_share(i: int) -> Statistics:
+                memo[i], stats = _step(state, memo[i], shares[i])
+                return stats
 
-        moved = np.sqrt(squared) * (1 + 1e-5)
-        self.own[:-1] += moved
-        self.rival += grouped(moved, self.size * self.merged, 0).max(1)
-        # After a long way, rounding would swamp the margins.
-        if self.rival.max() ** 2 * count.sum() > 1e6 * error.sum():
-            self.margin[:], self.own[:], self.rival[:] = 0, 0, 0
+            if len(shares) == 1:
+                return of_share(0)
+            return passes.add_in_order([(of_share, len(shares))])
 
-    def _reassign(self, state: State, travel: Any, first: int, last: int) -> tuple[Any, ...]:
-        """Look at a share's stale rows. Returns those that changed, and their old winners."""
-        (own, rival), margin, winner = travel, self.margin[:, first:last], self.winner[first:last]
-        least = margin[0] - rival[0]
-        for group in range(1, len(rival)):
-            np.minimum(least, margin[group] - rival[group], out=least)
-        stale = np.flatnonzero(least <= own.take(winner))
-        old = winner.take(stale)
-        for at in range(0, len(stale), self.length):
-            part = stale[at : at + self.length]
-            rows = self._listed(part + first, np.int32)
-            new, fresh = _search(
-                state, travel, self.x, rows, np.int32(len(part)), self.size, self.merged
-            )
-            winner[part] = np.asarray(new)[: len(part)]
-            for kept, values in zip(margin, np.asarray(fresh), strict=True):
-                kept[part] = values[: len(part)]
-        changed = np.flatnonzero(winner.take(stale) != old)
-        return stale[changed] + first, old[changed], [len(stale)]
-
-    def _add(self, state: State, rows: np.ndarray, unit: np.ndarray, sign: np.ndarray) -> None:
-        """Add rows to the sums of their units, or with a ``sign`` of -1 take them out."""
-        weight = sign if self.weight is None else sign * self.weight[rows]
-
-        def of_block(first: int) -> Any:
-            at = slice(first, first + self.length)
-            lists = self._listed(rows[at], np.int32), self._listed(unit[at], np.int32)
-            shares = self._listed(weight[at], weight.dtype)
-            return jax.tree.map(
-                np.asarray, _sums(state, self.x, *lists, shares, np.int32(len(rows[at])))
-            )
-
-        def add(stats: Statistics) -> None:
-            for whole, part in zip(self.memo[3:6], stats, strict=True):
-                whole += part
-
-        cores.share(of_block, range(0, len(rows), self.length), add)
-
-    def _listed(self, values: np.ndarray, dtype: Any) -> np.ndarray:
-        """The values in a list of the usual length, with zeros to the end of their last tile."""
-        room = cells.aligned((self.length,), dtype)
-        room[: len(values)], room[len(values) : len(values) + 4096] = values, 0
-        return room
+        return total, memo
 
 
-@partial(cores.program, static_argnums=(5, 6))
-def _search(
-    state: State, travel: Any, x: Array, rows: Array, count: Array, size: int, merged: int
-) -> tuple[Array, Array]:
-    """The winners and margins of the first ``count`` of some ``rows``."""
-    (own, rival), tile = travel, min(tile_rows(*state.prototypes.shape), len(rows))
-    centres = field(state.prototypes, jnp.where(state.competing, 0, jnp.inf).astype(x.dtype), size)
+class _Tracked(NamedTuple):
+    """What is remembered about a share of the rows."""
 
-    def of_tile(i: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
-        part = take(x, lax.dynamic_slice_in_dim(rows, i * tile, tile))
-        part, _ = units.inputs(state.metric, part, jnp.ones(tile, x.dtype))
-        winner, upper, lower = contest(part, centres)
+    winner: Array
+    margin: Array  # Rows x groups, plus the travel so far, so that steps need not rewrite it.
+    travel: tuple[Array, Array]  # How far each centre, and the fastest of each group, has moved.
+    centres: Array  # Those that the sums are taken about.
+    members: Array  # Rows a centre, counted exactly.
+    stats: Statistics
+    peak: Array  # Each centre's largest count and error since its sums were made afresh, or 0.
+
+    @staticmethod
+    def start(state: State, rows: int) -> "_Tracked":
+        """Every row in doubt."""
+        (k, features), zeros = state.prototypes.shape, partial(np.zeros, dtype=state.dtype)
+        groups = math.ceil(k / math.prod(_grouping(k, features)))
+        stats = Statistics(zeros(k), zeros((k, features)), zeros(k))
+        travel, centres = (zeros(k), zeros(groups)), np.asarray(state.prototypes)
+        winner, members = np.full(rows, k, np.int32), np.zeros(k, np.int32)
+        return _Tracked(
+            winner, zeros((rows, groups)), travel, centres, members, stats, zeros((2, k))
+        )
+
+
+def _grouping(k: int, features: int) -> tuple[int, int]:
+    """How many centres compete as a group, and how many such groups share a margin."""
+    wanted = max(min(k * features // _CELLS_A_GROUP, max(features, 8)), 1)
+    size = min(group_size(k, features), 1 << (math.ceil(k / min(wanted, 8)) - 1).bit_length())
+    return size, math.ceil(math.ceil(k / size) / wanted)
+
+
+@partial(cores.program, donate_argnums=1)
+def _step(state: State, tracked: _Tracked, share: Batch) -> tuple[_Tracked, Statistics]:
+    tracked = _follow(state.prototypes, tracked)
+    winner, margin, moves = _reassign(state, tracked, share)
+    members, stats = _transfer(state, tracked, share, winner, moves)
+    stats = _cleared(members == 0, stats._replace(error=jnp.maximum(stats.error, 0)))
+    peak = jnp.maximum(tracked.peak, jnp.stack([stats.count, stats.error]))
+    return tracked._replace(
+        winner=winner, margin=margin, members=members, stats=stats, peak=peak
+    ), stats
+
+
+def _follow(centres: Array, tracked: _Tracked) -> _Tracked:
+    """Take the sums about the new centres, and note how far those have moved."""
+    move, (count, deviation, error) = centres - tracked.centres, tracked.stats
+    length = jnp.sum(move**2, axis=1)
+    error = error - 2 * jnp.sum(move * deviation, axis=1) + count * length
+    stats = Statistics(count, deviation - count[:, None] * move, error)
+    # In a sum that has shrunk a lot the corrections have cancelled.
+    afresh = (tracked.peak > _CANCELLED * jnp.stack([count, error])).any(0)
+    members, stats, peak = _cleared(afresh, (tracked.members, stats, tracked.peak.T))
+
+    moved, upward = jnp.sqrt(length) * (1 + 1e-5), 1 + 2 * jnp.finfo(move.dtype).eps
+    fastest = grouped(moved, math.prod(_grouping(*move.shape)), 0).max(1)
+    travel = (tracked.travel[0] + moved) * upward, (tracked.travel[1] + fastest) * upward
+    return tracked._replace(
+        travel=travel, centres=centres, members=members, stats=stats, peak=peak.T
+    )
+
+
+def _reassign(state: State, tracked: _Tracked, share: Batch) -> tuple[Array, Array, Array]:
+    """The winners and margins, and the rows that the sums must take up."""
+    (own, rival), (size, merged) = tracked.travel, _grouping(*state.prototypes.shape)
+    centres = field(
+        state.prototypes, jnp.where(state.competing, 0, jnp.inf).astype(own.dtype), size
+    )
+    limit = jnp.append(jnp.where(tracked.members > 0, own, jnp.inf), jnp.inf)
+    least = jnp.min(tracked.margin - rival[None], axis=1)
+    stale = (least <= take(limit, tracked.winner)) & (share.weight > 0)
+
+    def look(kept: tuple[Array, Array], rows: Array) -> tuple[Array, Array]:
+        x, _ = units.inputs(state.metric, take(share.x, rows), jnp.ones(len(rows), own.dtype))
+        winner, upper, lower = contest(x, centres)
         lower = grouped(lower, merged, np.inf).min(1)
         gap = jnp.sqrt(jnp.maximum(lower, 0)) - jnp.sqrt(upper)[None]
-        fresh = (gap + take(own, winner)[None] + rival[:, None]) * (1 - 8 * jnp.finfo(x.dtype).eps)
-        put = lax.dynamic_update_slice_in_dim
-        return put(found[0], winner, i * tile, 0), put(found[1], fresh, i * tile, 1)
+        fresh = (gap + take(own, winner)[None] + rival[:, None]) * (1 - 4 * jnp.finfo(x.dtype).eps)
+        return kept[0].at[rows].set(winner, mode="drop"), kept[1].at[rows].set(fresh.T, mode="drop")
 
-    blank = jnp.empty_like(rows), jnp.empty((len(rival), len(rows)), x.dtype)
-    return lax.fori_loop(0, -(-count // tile), of_tile, blank)
+    tile = tile_rows(*state.prototypes.shape)
+    winner, margin = marked(stale, tile, look, (tracked.winner, tracked.margin))
+    is_counted = take(limit, tracked.winner) < jnp.inf
+    return winner, margin, stale & ((winner != tracked.winner) | ~is_counted)
 
 
-@cores.program
-def _sums(
-    state: State, x: Array, rows: Array, unit: Array, weight: Array, count: Array
-) -> Statistics:
-    """The statistics of the first ``count`` of some ``rows``, each for a given ``unit``."""
-    tile = min(max(256, 1 << len(state.prototypes).bit_length()), 4096, len(rows))
+def _transfer(state: State, tracked: _Tracked, share: Batch, winner: Array, moves: Array) -> Any:
+    """Put the rows that ``moves`` marks into their new sums, and take them out of their old."""
+    k = len(tracked.members)
 
-    def add(i: Array, sums: Statistics) -> Statistics:
-        at, winner, share = (
-            lax.dynamic_slice_in_dim(a, i * tile, tile) for a in (rows, unit, weight)
-        )
-        part, counted = units.inputs(state.metric, take(x, at), jnp.abs(share))
-        stats = units.statistics(part, jnp.sign(share) * counted, winner, state.prototypes)
-        return jax.tree.map(jnp.add, sums, stats)
+    def transfer(sums: tuple[Array, Statistics], rows: Array) -> tuple[Array, Statistics]:
+        weight = jnp.where(rows < len(moves), take(share.weight, rows), 0)
+        x, weight = units.inputs(state.metric, take(share.x, rows), weight)
+        new, old = take(winner, rows), take(tracked.winner, rows)
+        leaving = jnp.where((old < k) & (take(tracked.members, old) > 0), -weight, 0)
+        sides, weights = jnp.stack([new, old]), jnp.stack([weight, leaving])
 
-    return lax.fori_loop(0, -(-count // tile), add, Statistics.zeros(state.prototypes))
+        def add(side: Array, sums: tuple[Array, Statistics]) -> tuple[Array, Statistics]:
+            stats = units.statistics(x, weights[side], sides[side], state.prototypes)
+            members = (
+                sums[0].at[sides[side]].add(jnp.sign(weights[side]).astype(jnp.int32), mode="drop")
+            )
+            return members, jax.tree.map(jnp.add, sums[1], stats)
+
+        return lax.fori_loop(0, 1 + leaving.any(), add, sums)
+
+    return marked(
+        moves, max(128, 1 << k.bit_length() >> 1), transfer, (tracked.members, tracked.stats)
+    )
+
+
+def _cleared(mask: Array, sums: Any) -> Any:
+    return jax.tree.map(
+        lambda leaf: jnp.where(mask.reshape(-1, *[1] * (leaf.ndim - 1)), 0, leaf), sums
+    )
