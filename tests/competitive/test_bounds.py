@@ -4,8 +4,7 @@ from scipy.spatial.distance import cdist
 
 import ujax
 from ujax import kmeans
-from ujax.competitive import bounds
-from ujax.core import validation
+from ujax.competitive.kmeans import bounds
 
 
 def lloyd_step(x, weight, centres):
@@ -13,16 +12,14 @@ def lloyd_step(x, weight, centres):
     return [np.average(x[winner == i], 0, weight[winner == i]) for i in range(len(centres))]
 
 
-@pytest.mark.parametrize(
-    ("features", "k", "most_margins"), [(2, 30, 2**24), (12, 20, 2**24), (400, 45, 12 * 10_007)]
-)
-def test_every_step_is_lloyds_in_float64(key, rng, monkeypatch, features, k, most_margins):
-    monkeypatch.setattr(bounds, "_MOST_MARGINS", most_margins)
+@pytest.mark.parametrize(("features", "k"), [(2, 30), (12, 300), (400, 45)])
+def test_every_step_is_lloyds_in_float64(key, rng, monkeypatch, features, k):
+    monkeypatch.setattr("ujax.core.passes.BLOCK_NANOSECONDS", 1)
+    monkeypatch.setattr(bounds, "_SHARE_NANOSECONDS", 1e5)
     x = np.float32(rng.standard_t(5, (10_007, 2)) @ rng.normal(size=(2, features)) + 50)
     weight = rng.lognormal(0, 1, len(x))
     start = x[:k].copy()
     options = {"start": start, "weight": weight, "max_steps": 25}
-    assert bounds.pays(kmeans.init(key, x, k, start=start), validation.dataset(x))
     _, history = kmeans.fit(key, x, k, monitor=lambda state: state.prototypes, **options)
     path = np.concatenate([start[None], history.monitor])
     for step in (0, 1, 5, 12, 24):
@@ -32,7 +29,8 @@ def test_every_step_is_lloyds_in_float64(key, rng, monkeypatch, features, k, mos
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_far_starts_and_masks_end_where_repeated_updates_do(key, rng, metric):
+def test_far_starts_and_masks_end_where_repeated_updates_do(key, rng, monkeypatch, metric):
+    monkeypatch.setattr("ujax.core.passes.BLOCK_NANOSECONDS", 1)
     x = np.float32(rng.normal(0, 0.1, (30_000, 3)) + rng.integers(2, size=(30_000, 3)) - 0.5)
     start = 1e5 * np.float32(np.indices((2, 2, 2)).reshape(3, -1).T - 0.5)
     options = {"start": np.concatenate([start, x[:1]]), "active": 8, "metric": metric}

@@ -55,3 +55,13 @@ def test_bad_requests(key, blobs, ks, method, message):
 def test_cross_validation_is_not_fooled_by_constant_or_repeated_columns(key, blobs):
     x = np.concatenate([blobs, blobs, np.ones((400, 2))], axis=1)
     assert kmeans.select_k(key, x, [4, 5, 6, 20], method="cv").k == 5
+
+
+def test_copies_of_rows_do_not_change_what_cross_validation_finds(key, rng):
+    x = np.tile(rng.normal(size=(80, 2)), (5, 1))
+    assert kmeans.select_k(key, x, [1, 2, 10, 40], method="cv").k == 1
+
+
+def test_a_best_k_at_the_end_of_the_range_is_reported(key, blobs):
+    with pytest.warns(UserWarning, match="largest of ks"):
+        assert kmeans.select_k(key, blobs, range(1, 5), method="cv").k == 4

@@ -9,7 +9,7 @@ import numpy as np
 
 import ujax
 from ujax import kmeans, wta
-from ujax.core import driver, sharding
+from ujax.core import checkpoint, driver, sharding
 
 rng = np.random.default_rng(0)
 X = np.float32(rng.normal(size=(1003, 3)) + 3 * np.sort(rng.integers(3, size=(1003, 1)), 0))
@@ -41,14 +41,14 @@ def bytes_sent_a_step(x, mesh):
 
 
 def die_after_two_epochs():
-    save = driver.save
+    save = checkpoint.save
 
     def last_save(path, saved):
         save(path, saved)
-        if saved["run"]["rounds"] == 2:
+        if saved["run"]["rest"][1] == 2:
             os._exit(9)
 
-    driver.save, driver._CHECKPOINT_SECONDS = last_save, -1e9
+    checkpoint.save, driver._CHECKPOINT_SECONDS = last_save, -1e9
 
 
 if __name__ == "__main__":
@@ -57,7 +57,10 @@ if __name__ == "__main__":
     jax.distributed.initialize(
         address, 2, rank, cluster_detection_method="deactivate", coordinator_bind_address=address
     )
-    mesh, own = jax.make_mesh((4,), ("rows",)), slice(500, None) if rank else slice(500)
+    mesh, own = (
+        jax.sharding.Mesh(jax.devices(), ("rows",)),
+        slice(500, None) if rank else slice(500),
+    )
     if "die" in sys.argv:
         die_after_two_epochs()
     results = runs(X[own], WEIGHT[own], mesh, folder / "checkpoint")

@@ -7,6 +7,7 @@ import pytest
 
 import ujax
 from ujax import experts, gmm, kmeans, lvq, som, vae, wta
+from ujax.core import limits
 
 X = np.float32(np.random.default_rng(0).normal(size=(20, 3)))
 WIDE, Y = np.zeros((20, 200_000), np.float32), np.arange(20) % 2
@@ -39,9 +40,53 @@ def test_the_limit_can_be_set_and_counts_a_sweeps_members(key, monkeypatch):
     with pytest.raises(ValueError, match="Training 10 prototypes"):
         start(0.1)
     monkeypatch.setenv("UJAX_MEMORY_GB", "1e-5")
-    with pytest.raises(ValueError, match="for 8 members"):
-        ujax.sweep(start, rate=[0.1] * 8)
-    assert ujax.sweep(start, rate=[0.1] * 8, chunk_size=2).shape == (8,)
+
+    def outer(rate):
+        return np.ones((10, 10)) * rate
+
+    with pytest.raises(ValueError, match="chunk of 8 members"):
+        ujax.sweep(lambda rate: outer(rate).sum(), rate=[0.1] * 8, chunk_size=8)
+    assert ujax.sweep(lambda rate: outer(rate).sum(), rate=[0.1] * 8).shape == (8,)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_containers_memory_and_cores_are_the_limits(key, tmp_path, monkeypatch, version):
+    files = {
+        1: {"memory/job/memory.limit_in_bytes": "200000000", "cpu/cpu.cfs_quota_us": "50000"},
+        2: {"job/step/memory.max": "max", "job/memory.max": "200000000", "cpu.max": "100 100"},
+    }[version]
+    files["member"] = {1: "4:memory:/job\n1:cpu:/", 2: "0::/job/step"}[version]
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    monkeypatch.setattr(limits, "_GROUPS", tmp_path)
+    monkeypatch.setattr(limits, "_MEMBERSHIP", tmp_path / "member")
+    assert limits._core_quota.__wrapped__() == 1
+    with pytest.raises(ValueError, match=r"above the limit of 0\.2 GB"):
+        som.fit(key, X, (2000, 2000))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enforces it.")
+def test_ulimit_is_a_limit():
+    program = """
+import resource, jax, numpy, psutil
+from ujax import som
+key = jax.random.key(0)
+resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 10**9,) * 2)
+som.fit(key, numpy.eye(3), (2000, 2000))
+"""
+    error = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
+    assert "ValueError: A grid of 4,000,000 units needs" in error
+
+
+@pytest.mark.parametrize("rule", [kmeans, gmm])
+def test_endless_requests_are_refused_at_once(key, rule):
+    with pytest.raises(ValueError, match="restarts must be at most"):
+        rule.fit(key, X, 2, restarts=10**9)
+    with pytest.raises(ValueError, match="only 20 rows"):
+        rule.select_k(key, X, range(1, 10**9))
+    with pytest.raises(ValueError, match="at most 1,000 numbers"):
+        rule.select_k(key, np.arange(5000), range(1, 10**9))
 
 
 def test_a_read_out_too_large_to_hold_is_refused(key, monkeypatch):
@@ -58,11 +103,13 @@ def test_ctrl_c_ends_a_sweep_that_would_run_for_hours():
 import atexit, signal, sys, jax, jax.numpy as jnp, ujax
 signal.signal(signal.SIGINT, signal.default_int_handler)
 atexit.register(print, "handlers ran")
+said = []
 def run(a):
     result = jax.lax.fori_loop(0, 2**31 - 1, lambda i, x: jnp.sin(a * x @ x), jnp.eye(64))
-    print("running", flush=True)
+    if not isinstance(jnp.zeros(()), jax.core.Tracer) and not said:
+        said.append(print("running", flush=True))
     return result
-ujax.sweep(run, a=[1.0, 2.0])
+ujax.sweep(run, a=[1.0, 2.0, 3.0])
 """
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", program], **pipes) as child:
@@ -72,4 +119,4 @@ ujax.sweep(run, a=[1.0, 2.0])
             out, error = child.communicate(timeout=120)
         finally:
             child.kill()
-    assert out == "handlers ran\n" and error.endswith("KeyboardInterrupt\n")
+    assert out.endswith("handlers ran\n") and error.endswith("KeyboardInterrupt\n")

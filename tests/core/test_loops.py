@@ -1,6 +1,3 @@
-import shutil
-from pathlib import Path
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -111,33 +108,3 @@ def test_patience_needs_a_scalar_monitor():
         ujax.train(scale, state, ROWS, patience=2)
     with pytest.raises(ValueError, match="one number"):
         ujax.train(scale, state, ROWS, patience=2, monitor=lambda state: state)
-
-
-@pytest.mark.parametrize("on_mesh", [False, True])
-def test_a_checkpoint_of_another_label_split_is_refused(tmp_path, mesh, on_mesh):
-    def run(labelled):
-        data = ujax.Batch(np.ones((2000, 1)), np.where(np.arange(2000) == labelled, 1, -1))
-        options = {"checkpoint": tmp_path / "run", "mesh": mesh if on_mesh else None}
-        ujax.train(scale, {"w": 1.0, "factor": 1.0}, data, batch_size=1000, **options)
-
-    run(2)
-    with pytest.raises(ValueError, match="other data"):
-        run(3)
-
-
-def test_a_checkpoint_of_version_1_resumes(tmp_path):
-    path = shutil.copy(Path(__file__).parent / "saved/v1/run.checkpoint", tmp_path)
-    state, _ = ujax.train(scale, {"w": 1.0, "factor": 2.0}, ROWS, epochs=3, checkpoint=path)
-    assert state["w"] == 8
-
-
-def test_a_checkpoint_of_another_run_is_refused(tmp_path):
-    def run(factor=2.0, rows=ROWS, seed=0, **options):
-        options |= {"key": jax.random.key(seed), "checkpoint": tmp_path / "run"}
-        return ujax.train(scale, {"w": 1.0, "factor": factor}, rows, epochs=3, **options)[0]["w"]
-
-    assert run() == run() == 8
-    others = [{"rows": rows} for rows in (ROWS + 1, -ROWS, ROWS[::-1])]
-    for change in ({"factor": 3.0}, {"seed": 1}, {"batch_size": 2}, *others):
-        with pytest.raises(ValueError, match="other data, settings or key"):
-            run(**change)

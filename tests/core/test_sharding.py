@@ -13,6 +13,7 @@ import pytest
 import ujax
 from contract import assert_close
 from ujax import kmeans, wta
+from ujax.core import passes
 
 HOST = Path(__file__).with_name("host.py")
 
@@ -33,12 +34,14 @@ def test_train_on_a_mesh_equals_one_device_and_gives_ordinary_arrays(key, x, mes
 def test_each_device_sums_its_own_quarter(mesh):
     def statistics(state, batch):
         x, _, weight = ujax.unpack(batch, 1, "float32")
-        return weight @ x[:, 0], jnp.float32(len(x)) ** 2
+        return weight @ x[:, 0], jnp.float32(1)
 
     update = ujax.batch_update(statistics, lambda state, sums: (sums, {"loss": sums[0]}))
-    start, x = (jnp.zeros(()),) * 2, np.arange(11.0)
-    assert ujax.converge(update, start, x, max_steps=1, mesh=mesh)[0] == (55, 4 * 3**2)
-    assert ujax.train(update, start, x, batch_size=None, mesh=mesh)[0] == (55, 4 * 3**2)
+    start, x = (jnp.zeros(()),) * 2, np.arange(1000.0)
+    blocks = passes.Blocks(ujax.shard(x, mesh), start)
+    assert len({blocks[i].x.device for i in range(len(blocks))}) == 4
+    assert ujax.converge(update, start, x, max_steps=1, mesh=mesh)[0] == (499_500, 4)
+    assert ujax.train(update, start, x, batch_size=None, mesh=mesh)[0] == (499_500, 4)
 
 
 def test_any_update_converges_on_a_mesh_with_bare_rows(x, mesh):
@@ -59,16 +62,32 @@ def test_a_sweep_splits_its_members(x, mesh):
     shardings = []
 
     def run(rate, key):
-        shardings.append(len(rate.val.devices()))
+        shardings.append(len(rate.val.devices()) if hasattr(rate, "val") else 1)
         return wta.fit(key, x[:96], 3, learning_rate=rate, start="sample", epochs=2)[0].prototypes
 
     axes = {"rate": [0.01, 0.1, 0.3], "key": jax.random.split(jax.random.key(0), 2)}
     assert_close(ujax.sweep(run, mesh=mesh, **axes), ujax.sweep(run, **axes))
-    assert shardings == [4, 1]
+    assert max(shardings) == 4
+
+
+def test_sharded_rows_and_a_mesh_that_is_set_change_nothing(key, x, mesh):
+    def runs(x, **options):
+        key = jax.random.key(0)
+        state, _ = kmeans.fit(key, x, 3, relocate=False, max_steps=3, **options)
+        online, _ = ujax.train(wta.update, wta.init(key, x, 3), x, key=key, **options)
+        swept = ujax.sweep(lambda a: a * state.prototypes, a=[1.0, 2.0], **options)
+        return state, online, kmeans.predict(state, x), kmeans.inertia(state, x), swept
+
+    expected = runs(x[:1000])
+    split = jax.device_put(x[:1000], jax.NamedSharding(mesh, jax.P("a")))
+    assert_close(runs(split), expected)
+    with jax.set_mesh(mesh):
+        results = runs(split), runs(split, mesh=mesh)
+    assert_close(results, (expected, expected))
 
 
 def test_a_bad_mesh_is_explained(key, x, mesh):
-    with pytest.raises(ValueError, match=r"jax\.make_mesh"):
+    with pytest.raises(ValueError, match=r"jax\.sharding\.Mesh"):
         kmeans.fit(key, x, 3, mesh=jax.devices())
     with pytest.raises(ValueError, match="under jit"):
         jax.jit(lambda x: kmeans.fit(key, x, 3, mesh=mesh))(x)

@@ -1,7 +1,9 @@
+import functools
 import subprocess
 import sys
 from types import SimpleNamespace
 
+import jax
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits, make_circles
@@ -141,3 +143,24 @@ def test_a_mixture_below_does_not_take_the_targets_for_its_components(key, rng):
     state = layers.init(key, x, [{"k": 4}], y=y)
     state, _ = layers.update(state, ujax.Batch(x, y))
     assert state.layers[0].weights.min() > 0.02
+
+
+@pytest.mark.parametrize("wrap", [lambda update: update, jax.jit], ids=["bare", "jitted"])
+def test_a_stack_of_batch_rules_converges_on_batches_and_on_a_mesh(key, rng, mesh, wrap):
+    x = np.float32(rng.normal(size=(600, 4)) * [4, 3, 1, 1])
+    model = ujax.stack(ujax.stack(sanger, kmeans), kmeans)
+    layers = [{"layers": [{"k": 2, "memory": 0.0}, {"k": 6, "code": "prototype"}]}, {"k": 2}]
+    start = model.init(key, x, layers)
+    expected = model.update(model.update(start, x)[0], x)[0]
+    for data, where in ((np.split(x, [256, 512]), None), (x, mesh)):
+        state, _ = ujax.converge(wrap(model.update), start, data, max_steps=2, tol=0, mesh=where)
+        assert_close(state, expected, 1e-3)
+
+
+def test_a_wrapper_that_changes_a_batch_rule_is_not_taken_for_it(key):
+    @functools.wraps(kmeans.update)
+    def shifted(state, batch):
+        return kmeans.update(state, batch + 1)
+
+    state, _ = ujax.converge(jax.jit(shifted), kmeans.init(key, [0, 2], 1), [0, 2])
+    assert state.prototypes[0, 0] == 2

@@ -9,7 +9,7 @@ import pytest
 import ujax
 from contract import assert_close
 from ujax import gmm, kmeans, wta
-from ujax.core import feeds, sampling, validation
+from ujax.core import cells, pieces, sampling, validation
 from ujax.generative.labels import Mixed
 
 ROWS = 1003
@@ -75,8 +75,8 @@ def test_an_epoch_on_a_file_sees_each_row_once_in_a_mixed_order(key, streamed):
 
 
 @pytest.mark.parametrize("block", [1, 7, 2000])
-def test_shuffled_blocks_are_a_permutation(key, block):
-    order = np.concatenate(list(feeds._shuffled_blocks(key, ROWS, block, 300)))
+def test_shuffled_runs_are_a_permutation(key, block):
+    order = np.concatenate(list(pieces.shuffled_runs(key, ROWS, block, 300)))
     assert np.array_equal(np.sort(order), np.arange(ROWS))
 
 
@@ -93,8 +93,7 @@ def test_other_samplers_draw_from_a_file_as_from_memory(key, streamed, sampler):
 def test_a_long_epoch_in_pieces_equals_a_whole_one(key, monkeypatch, tmp_path):
     options = {"key": key, "batch_size": 10, "epochs": 2}
     whole = ujax.train(tally, BLANK, NUMBERED, **options, checkpoint=tmp_path / "run")
-    monkeypatch.setattr(feeds, "_PIECE_WORK", 1)
-    assert feeds.is_long(BLANK, ROWS, 10)
+    monkeypatch.setattr(pieces, "PIECE_NANOSECONDS", 1)
     for checkpoint in (None, tmp_path / "run"):
         assert_close(ujax.train(tally, BLANK, NUMBERED, **options, checkpoint=checkpoint), whole)
 
@@ -103,7 +102,7 @@ def test_a_run_on_a_file_resumes_but_not_on_other_rows(key, streamed, tmp_path):
     def run(x, **options):
         return ujax.train(tally, BLANK, x, key=key, batch_size=10, epochs=3, **options)
 
-    x, path, update = streamed(NUMBERED), tmp_path / "run", feeds.Table.steps
+    x, path, update = streamed(NUMBERED), tmp_path / "run", pieces.epoch
 
     def interrupted(*args):
         if path.exists():
@@ -111,7 +110,7 @@ def test_a_run_on_a_file_resumes_but_not_on_other_rows(key, streamed, tmp_path):
         return update(*args)
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(feeds.Table, "steps", interrupted)
+        patch.setattr(pieces, "epoch", interrupted)
         run(x, checkpoint=path)
     assert_close(run(x, checkpoint=path), run(x), tol=0)
     with pytest.raises(ValueError, match="other data"):
@@ -129,7 +128,7 @@ def test_init_sees_a_bounded_sample_with_every_scarce_label(streamed):
 
 
 def test_a_file_is_never_copied_whole(key, streamed, monkeypatch):
-    monkeypatch.setattr(feeds, "PIECE_CELLS", 2**13)
+    monkeypatch.setattr("ujax.core.passes.BLOCK_CELLS", 2**13)
     x = streamed(np.random.default_rng(0).normal(size=(2**16, 16)))
 
     def run():
@@ -171,7 +170,7 @@ def test_each_batch_of_an_iterable_is_a_step(key, x):
 
 def test_a_generator_may_reuse_its_buffer_and_be_cut_into_batches():
     def reusing():
-        buffer = validation.aligned((17, 2), np.float32)
+        buffer = cells.aligned((17, 2), np.float32)
         for part in NUMBERED.reshape(-1, 17, 2):
             buffer[:] = part
             yield buffer

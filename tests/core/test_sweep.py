@@ -30,7 +30,7 @@ def test_keys_and_schedules_are_vmapped_and_flags_are_looped(key):
 
     keys, rates = jax.random.split(key), [ujax.decay(8, 2, 10), ujax.decay(9, 1, 10)]
     results = ujax.sweep(run, key=keys, rate=rates, negate=[False, True])
-    assert calls == [False, True]
+    assert calls == [False, False, True, True]  # One call to size the chunks, and one for all.
     np.testing.assert_allclose(
         results[1], jax.random.normal(keys[1]) * np.array([[4, -4], [3, -3]]), 1e-5
     )
@@ -66,3 +66,32 @@ def test_a_looped_member_that_diverges_gives_nan():
         return ujax.train(update, 1.0, np.ones((1, 1)), epochs=4)[0]
 
     np.testing.assert_array_equal(ujax.sweep(run, factor=[1e20, 2], static="factor"), [np.nan, 16])
+
+
+def test_tidy_matches_axes_by_name_or_asks_for_their_order():
+    a, b = [1.0, 2.0], [10.0, 20.0]
+    results = ujax.sweep(lambda a, b: a - b, a=a, b=b)
+    for table in (ujax.tidy(results, b=b, a=a), ujax.tidy(1 * results, ["a", "b"], b=b, a=a)):
+        assert np.array_equal(table["value"], np.subtract(table["a"], table["b"]))
+    with pytest.raises(ValueError, match="axes of equal length"):
+        ujax.tidy(1 * results, b=b, a=a)
+    with pytest.raises(ValueError, match="as they were given"):
+        ujax.tidy(results, a=a, c=b)
+
+
+def test_a_function_that_cannot_be_traced_is_looped(key):
+    x = np.repeat([0.0, 5, 10], 20) + np.linspace(0, 0.1, 60)
+
+    def run(seed):
+        return ujax.kmeans.select_k(jax.random.key(seed), x, range(1, 6)).k
+
+    assert ujax.sweep(run, seed=range(2)).tolist() == [3, 3]
+    assert ujax.sweep(lambda a: a if a > 1 else 0, a=[1, 2]).tolist() == [0, 2]
+
+
+@pytest.mark.parametrize("chunk_size", [None, 1, 2])
+def test_a_sweep_runs_under_jit_and_grad(chunk_size):
+    def total(scale):
+        return ujax.sweep(lambda a: a * scale, a=[1.0, 2.0, 4.0], chunk_size=chunk_size).sum()
+
+    assert jax.jit(total)(2.0) == 14 and jax.grad(total)(2.0) == 7

@@ -1,6 +1,10 @@
+from datetime import date
+
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
+from jax.experimental.sparse import BCOO
 from scipy import sparse
 
 import ujax
@@ -22,8 +26,13 @@ BAD_ROWS = [
     (np.ma.masked_equal(X, 9), "NaN at row 4, column 1"),
     (pd.DataFrame({"a": pd.array([1, None], "Int64"), "b": [1.0, 2.0]}), "NaN at row 1, column 0"),
     (X[:0], "x has no rows"),
-    (X[:, :0], "x has no columns"),
+    (X[:, :0], "x has (no|0) columns"),
     (X.reshape(3, 2, 2), r"x has shape.*reshape"),
+    (BCOO.fromdense(X), "todense"),
+    (pd.DataFrame({"a": X[:, 0], "b": pd.date_range("2020", periods=6)}), "column 'b'.*dates"),
+    (pd.DataFrame({"a": X[:, 0], "b": pd.to_timedelta(X[:, 1], "D")}), "column 'b'.*dates"),
+    (pl.DataFrame({"a": [1.0, 2.0], "b": [date(2020, 1, 1)] * 2}), "column 'b'.*dates"),
+    ([[1.0, np.datetime64("2020")]] * 3, "dates"),
     ([[1, 2], [3]], "x must hold real numbers"),
     (pd.DataFrame({"a": ["u", "v"], "b": [1, 2]}), "x must hold real numbers"),
     (X + 1j, "x must hold real numbers"),
@@ -59,7 +68,8 @@ def test_bad_rows_are_refused_everywhere(key, rule, x, message):
         (kmeans, {"start": with_cell(np.nan)[4:]}, "start holds NaN"),
         (kmeans, {"active": 3}, "active must be .* at most 2"),
         (kmeans, {"tol": -1}, "tol must be"),
-        (kmeans, {"epochs": 3}, "Pass batch_size"),
+        (kmeans, {"epochs": 3, "max_steps": 4}, "not both"),
+        (kmeans, {"weight": np.full(6, 1e30)}, "Divide them all"),
         (kmeans, {"batch_size": 3, "tol": 0.1}, "use epochs"),
         (wta, {"learning_rate": -0.1}, "learning_rate must be .* at least 0"),
         (wta, {"learning_rate": [0.1, 0.2]}, "ujax.sweep"),

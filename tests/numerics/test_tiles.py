@@ -18,7 +18,7 @@ def test_marked_rows_are_visited_once(rng, n, size):
     def count(visits, rows):
         return visits.at[rows].add(1, mode="drop")
 
-    visit = jax.jit(lambda marked: tiles.for_marked(marked, size, count, jnp.zeros(n, int)))
+    visit = jax.jit(lambda marked: tiles.marked(marked, size, count, jnp.zeros(n, int)))
     ends_only = np.isin(np.arange(n), [0, n - 1])
     for marked in (ends_only, *(rng.random(n) < share for share in (0, 0.001, 0.3, 1))):
         np.testing.assert_array_equal(visit(marked), marked)

@@ -18,9 +18,8 @@ def check(what: str, numbers: int, dtype: DTypeLike, *, copies: int = 1) -> None
 
     The variable ``UJAX_MEMORY_GB`` sets another limit.
     """
-    size, given = int(numbers) * np.dtype(dtype).itemsize * copies, _variable("UJAX_MEMORY_GB")
-    limit = 1e9 * given if given else _memory() if size > _TOO_LITTLE_TO_ASK else math.inf
-    if size > limit:
+    size = int(numbers) * np.dtype(dtype).itemsize * copies
+    if (size > _TOO_LITTLE_TO_ASK or "UJAX_MEMORY_GB" in os.environ) and size > (limit := memory()):
         raise ValueError(
             f"{what} needs about {_in_gb(size)}, above the limit of {_in_gb(limit)}. "
             "Ask for less, or raise the limit with the environment variable UJAX_MEMORY_GB."
@@ -45,8 +44,10 @@ def _variable(name: str) -> float:
         raise ValueError(f"{name} must be a number above 0, not {given!r}.") from None
 
 
-def _memory() -> float:
-    """The least of the machine's memory, the container's, and what `ulimit` leaves."""
+def memory() -> float:
+    """The least of the machine's memory, the container's, and what `ulimit` leaves, in bytes."""
+    if given := _variable("UJAX_MEMORY_GB"):
+        return 1e9 * given
     import psutil
 
     process, limits = psutil.Process(), [psutil.virtual_memory().total]

@@ -140,7 +140,7 @@ def _chunk_size(
     if member is None:
         return 1
     devices = 1 if mesh is None else mesh.size
-    each = asked or member.best_chunk_size
+    each = asked or min(member.best_chunk_size, max(int(limits.memory() / 4 / member.bytes), 1))
     if asked is None and (mesh is not None or nested):
         each = max(each, 16)
     elif asked is None and jax.default_backend() == "cpu":

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-
 Carry = TypeVar("Carry")
 
 _WORD = 32
