@@ -1,4 +1,4 @@
-"""The default fit on awkward data: against scikit-learn's, and under changes that should not matter."""
+"""The default fit on awkward data: against scikit-learn's, and under harmless changes."""
 
 import jax
 import numpy as np

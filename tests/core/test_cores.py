@@ -90,3 +90,19 @@ ujax.save(sys.argv[2], jax.tree.leaves(runs(20_000, 100)))
     for count in "19":
         subprocess.run([sys.executable, "-c", program, count, tmp_path / count], check=True)
     assert_close(ujax.load(tmp_path / "1"), ujax.load(tmp_path / "9"), tol=0)
+
+
+def test_programs_that_factorise_stacks_of_matrices_take_turns(use_cores, monkeypatch):
+    use_cores(2)
+    monkeypatch.setattr(cores, "_Job", None)  # Side by side they could wait on each other for ever.
+    stack, x = np.float32([np.eye(2)] * 3), np.ones((800, 1), np.float32)
+    update = ujax.batch_update(
+        lambda stack, batch: jnp.linalg.cholesky(stack).sum() * batch.weight.sum(),
+        lambda stack, total: (stack, {"loss": total}),
+    )
+    parts = np.split(x, 8)
+    assert ujax.converge(update, stack, parts, max_steps=1)[1].loss == 6 * 800
+    roots = ujax.sweep(
+        lambda a: jnp.linalg.cholesky(a * stack[0])[0, 0], a=[1, 4, 9, 16], chunk_size=2
+    )
+    assert roots.tolist() == [1, 2, 3, 4]

@@ -11,7 +11,7 @@ from ujax import kmeans, wta
 from ujax.core import checkpoint, sampling
 
 START = {"w": 1.0, "factor": 2.0}
-X = np.float32(np.random.default_rng(0).normal(size=(700, 3)) + [5e4, 0.2, 1])
+X = np.float32(np.random.default_rng(0).normal(size=(700, 3)) + np.array([5e4, 0.2, 1]))
 
 
 def scale(state, batch):

@@ -62,7 +62,8 @@ def test_a_sweep_splits_its_members(x, mesh):
     shardings = []
 
     def run(rate, key):
-        shardings.append(len(rate.val.devices()) if hasattr(rate, "val") else 1)
+        if isinstance(getattr(rate, "val", None), jax.Array):
+            shardings.append(len(rate.val.devices()))
         return wta.fit(key, x[:96], 3, learning_rate=rate, start="sample", epochs=2)[0].prototypes
 
     axes = {"rate": [0.01, 0.1, 0.3], "key": jax.random.split(jax.random.key(0), 2)}

@@ -58,7 +58,10 @@ def test_free_text_and_thousands_of_categories_are_left_out_and_named(rng):
 @pytest.mark.parametrize(
     ("cells", "expected"),
     [
-        (["North", "north. ", "ＮＯＲＴＨ", "North", "Ely", "NA", ""], ["North"] * 4 + ["Ely", "", ""]),
+        (
+            ["North", "north. ", "ＮＯＲＴＨ", "North", "Ely", "NA", ""],
+            ["North"] * 4 + ["Ely", "", ""],
+        ),
         (["yes", "Y", "yes", "no", "no", "FALSE"], ["yes"] * 3 + ["no"] * 3),
         (["NA", "EU", "APAC", "?"], ["NA", "EU", "APAC", ""]),
         (["1", "2", "3+", "3+", "1"], ["1", "2", "3+", "3+", "1"]),

@@ -1,7 +1,8 @@
 """A few weighted rows that stand for all the data, far ones included.
 
 A row's chance follows its sensitivity (Bachem, Lucic and Krause 2018), which is high if the row is
-far from some rough prototypes, or if its prototype has few others. Rows are drawn by priority
+far from some rough prototypes, or if few others share its prototype or its ring of distances. The
+rings keep one very far row from hiding those that are only far. Rows are drawn by priority
 (Duffield, Lund and Thorup 2007), so none comes twice and the rarest come for certain.
 """
 
@@ -20,12 +21,14 @@ from ujax.numerics import noise
 from ujax.numerics.nearest import nearest
 from ujax.numerics.sums import divide, dot, unit_sums
 
+_RINGS = 64
+
 
 class _Rough(NamedTuple):
     prototypes: Array
     mask: Array | None
     seed: Array
-    sums: Any = None  # Each prototype's weight of rows, and the total squared error.
+    sums: Any = None  # The weight of rows for each prototype and each ring, and the total error.
 
 
 def draw(key: Array, data: Source, prototypes: Any, size: int, mask: Any = None) -> Source:
@@ -73,24 +76,35 @@ def _luck(seed: Any, rows: Any) -> Any:
 
 
 def _passes(missing: bool) -> tuple[Any, Any]:
-    def match(rough: _Rough, batch: Batch) -> tuple[Array, Array, Array]:
+    def match(rough: _Rough, batch: Batch) -> tuple[Array, Array, Array, Array]:
         x, _, weight = unpack(batch, rough.prototypes.shape[1], rough.prototypes.dtype)
         winner, distance, *_ = nearest(x, rough.prototypes, rough.mask, missing=missing)
-        return winner, distance, weight
+        # A float's exponent is its logarithm, so each ring is four times as far out as the last.
+        ring = lax.bitcast_convert_type(distance.astype(jnp.float32), jnp.int32) >> 25
+        return winner, ring, distance, weight
 
     @jax.jit
-    def count(rough: _Rough, batch: Batch) -> tuple[Array, Array]:
-        winner, distance, weight = match(rough, batch)
-        return unit_sums(weight, winner, len(rough.prototypes)), dot(weight, distance)
+    def count(rough: _Rough, batch: Batch) -> tuple[Array, Array, Array]:
+        winner, ring, distance, weight = match(rough, batch)
+        by_winner = unit_sums(weight, winner, len(rough.prototypes))
+        return by_winner, unit_sums(weight, ring, _RINGS), dot(weight, distance)
 
     @jax.jit
     def priority(rough: _Rough, batch: Batch) -> Array:
-        (winner, distance, weight), (counts, error) = match(rough, batch), rough.sums
-        rarity = divide(1.0, counts * jnp.sum(counts > 0))[winner]
-        sensitivity = weight * (1 / counts.sum() + rarity / 4 + divide(distance, error))
+        (winner, ring, distance, weight), (by_winner, by_ring, error) = (
+            match(rough, batch),
+            rough.sums,
+        )
+        rarity = _rarity(by_winner)[winner] / 4 + _rarity(by_ring)[ring] / 16
+        sensitivity = weight * (1 / by_winner.sum() + rarity + divide(distance, error))
         return sensitivity / _luck(rough.seed, batch.y)
 
     return count, priority
+
+
+def _rarity(counts: Array) -> Array:
+    """A chance for each unit of weight, such that every group gets the same in all."""
+    return divide(jnp.ones_like(counts), counts * jnp.sum(counts > 0))
 
 
 _FOR_NUMBERS, _FOR_NAN = _passes(missing=False), _passes(missing=True)

@@ -19,12 +19,13 @@ from ujax.core import cells, frames, limits, passes, validation
 from ujax.core.batch import Batch, unpack
 from ujax.core.selection import check_enough_rows
 from ujax.core.source import Source
-from ujax.core.tracing import namespace
+from ujax.core.tracing import is_traced, namespace
 from ujax.numerics import noise
-from ujax.numerics.sums import dot, moments
+from ujax.numerics.sums import moments
 
 Method = Callable[[Array, Source, int], Array]
 
+_HOST_CELLS = 2**17
 _ROWS = 4096  # A start looks at so many, or more for a large k.
 
 
@@ -106,33 +107,48 @@ def plus_plus(key: Array, data: Source, k: int) -> Array:
     size = max(_ROWS, 8 * k)
     if len(data) > 2 * size:
         data = coreset.draw(key, data, coreset.middle(data), size)
-    return greedy(noise.seed(key), data.padded(), k)
+    rows = data.padded()
+    # On a small table NumPy is as quick as a program, and has nothing to compile.
+    is_small = rows.x.size <= _HOST_CELLS and k <= 32 and not is_traced(key, rows)
+    return cells.placed((greedy if is_small else _greedy)(noise.seed(key), rows, k))
 
 
-@partial(jax.jit, static_argnames="k")
-def greedy(seed: Array, rows: Batch, k: int) -> Array:
-    """`plus_plus` on all of a batch."""
-    x, _, weight = unpack(rows, rows.x.shape[1], rows.x.dtype)
-    columns, trials = x.T, min(2 + int(math.log(k + 1)), len(x))
+def greedy(seed: Any, rows: Batch, k: int) -> Any:
+    """`plus_plus` on all of a batch that has weights, in NumPy or traced."""
+    xp, weight = namespace(seed, rows), rows.weight
+    x = xp.where(weight[:, None] > 0, rows.x, 0)
+    columns, trials = x.T.copy(), min(2 + int(math.log(k + 1)), len(x))
+    product = partial(jnp.einsum, precision="highest") if xp is jnp else np.einsum
 
-    def add_one(carry: tuple[Array, Array], count: Array) -> tuple[tuple[Array, Array], Array]:
+    def add_one(carry: tuple[Any, Any], count: Any) -> tuple[tuple[Any, Any], Any]:
         closest, last = carry
         # Differences from the last prototype serve twice: exactly for it, and roughly for rivals.
         apart = columns - last[:, None]
-        to_last = jnp.sum(apart**2, axis=0)
-        closest = jnp.where(count > 1, jnp.minimum(closest, to_last), to_last)
+        to_last = xp.sum(apart**2, axis=0)
+        closest = xp.where(count > 1, xp.minimum(closest, to_last), to_last)
         # Once every row has a prototype on it, any row will do.
-        chance = jnp.where(count > 0, weight * closest, weight) + 1e-30 * (weight > 0)
-        race = chance / -jnp.log(noise.uniform((len(x),), seed, count))
-        lead, drawn = lax.top_k(race, trials)
+        chance = xp.where(count > 0, weight * closest, weight) + np.float32(1e-30) * (weight > 0)
+        race = chance / -xp.log(noise.uniform((len(x),), seed, count))
+        drawn = coreset.highest(race, trials)
         offsets = x[drawn] - last[None]
-        distances = to_last[None] - 2 * dot(offsets, apart) + jnp.sum(offsets**2, axis=1)[:, None]
-        left = dot(jnp.clip(distances, 0, closest[None]), weight)
-        tried = jnp.arange(trials) < jnp.where(count > 0, 2 + jnp.log(count + 1.0) // 1, 1)
-        chosen = x[drawn[jnp.argmin(jnp.where(tried & (lead > 1e-9 * lead[0]), left, jnp.inf))]]
+        distances = to_last[None] - 2 * product("tf,fn->tn", offsets, apart)
+        distances += xp.sum(offsets**2, axis=1)[:, None]
+        left = product("tn,n->t", xp.clip(distances, 0, closest[None]), weight)
+        tried = xp.arange(trials) < xp.where(count > 0, 2 + xp.log(count + 1.0) // 1, 1)
+        tried &= race[drawn] > 1e-9 * race[drawn[0]]
+        chosen = x[drawn[xp.argmin(xp.where(tried, left, np.inf))]]
         return (closest, chosen), chosen
 
-    return lax.scan(add_one, (jnp.zeros_like(weight), x[0]), jnp.arange(k))[1]
+    carry, chosen = (xp.zeros_like(weight), x[0]), []
+    if xp is jnp:
+        return lax.scan(add_one, carry, jnp.arange(k))[1]
+    with np.errstate(over="ignore"):
+        for count in range(k):
+            carry, prototype = add_one(carry, count)
+            chosen.append(prototype)
+    return np.stack(chosen)
 
+
+_greedy = jax.jit(greedy, static_argnames="k")
 
 STARTS: dict[str, Method] = {"k-means++": plus_plus, "sample": sample}

@@ -75,7 +75,7 @@ def sums(x: Array, weight: Array, winner: Array, prototypes: Array) -> Statistic
 
 def summed_rows(k: int, features: int) -> int:
     """Rows a tile: few enough for the cache, but enough to outweigh adding up a tile's sums."""
-    return max(min(1 << (2**15 // features).bit_length(), 1024), 1 << k.bit_length())
+    return max(min(1 << (2**15 // features).bit_length(), 4096), 1 << k.bit_length())
 
 
 def variance(stats: Statistics, prototypes: Array) -> Array:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import jax
 
-from ujax.core import limits
+from ujax.core import jaxprs, limits
 from ujax.core.interrupts import prompt_exit
 
 Item = TypeVar("Item")
@@ -41,6 +41,11 @@ def program(function: Callable[..., Result], **options: Any) -> Callable[..., Re
         "xla_cpu_prefer_vector_width": 512,
     }
     return jax.jit(function, compiler_options=alone, **options)
+
+
+def threads_for(program: Any, *args: Any, **kwargs: Any) -> int | None:
+    """1 if calls like ``program(*args, **kwargs)`` must take turns, and otherwise None."""
+    return 1 if jaxprs.lapack_rank(program.trace(*args, **kwargs).jaxpr.jaxpr) > 2 else None
 
 
 def results(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

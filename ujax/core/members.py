@@ -1,15 +1,14 @@
 """Trace one member of a sweep, to learn how many are best vmapped at once."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-from jax.extend import core
 
+from ujax.core import jaxprs
 from ujax.core.tracing import NotTraceable, has_tracer
 
 _MOST_MEMBERS = 64
-_WHILE_ROUNDS = 100  # A guess.
 _CHUNK_NUMBERS = 2**15  # Vmapping spreads a step's fixed cost. Past this there is none to speak of.
 
 
@@ -18,6 +17,7 @@ class Member(NamedTuple):
     best_chunk_size: int
     least_chunk_size: int  # Fewer at a time would cost more in calls than a second core saves.
     closes_over_tracers: bool
+    lapack_rank: int  # See `jaxprs.lapack_rank`.
 
 
 def survey(call: Callable[[Any], Any], values: Any) -> Member | None:
@@ -26,7 +26,7 @@ def survey(call: Callable[[Any], Any], values: Any) -> Member | None:
         closed = jax.make_jaxpr(call)(values)
     except (NotTraceable, jax.errors.JAXTypeError, jax.errors.JAXIndexError):
         return None
-    equations = list(_within(closed.jaxpr, runs=1, waits=False))
+    equations = [(_size(each), *rest) for each, *rest in jaxprs.equations(closed.jaxpr)]
     largest = max((size for size, _, _ in equations), default=1)
     looped = [(runs * size, waits) for size, runs, waits in equations if runs > 1]
     work, waits = max(looped, default=(0, False))
@@ -36,17 +36,13 @@ def survey(call: Callable[[Any], Any], values: Any) -> Member | None:
     if jax.default_backend() == "cpu" and stepped:
         # Under vmap, members that have converged wait for the slowest, and take no shortcuts.
         best = 1 if waits else min(max(_CHUNK_NUMBERS // stepped, 1), best)
-    return Member(16 * largest, best, 1 if stepped else best, has_tracer(closed.consts))
-
-
-def _within(jaxpr: Any, runs: int, waits: bool) -> Iterator[tuple[int, int, bool]]:
-    """Each equation's size, about how often it runs, and whether that depends on the member."""
-    for equation in jaxpr.eqns:
-        yield _size(equation), runs, waits
-        name = equation.primitive.name
-        rounds = {"scan": equation.params.get("length"), "while": _WHILE_ROUNDS}.get(name) or 1
-        for inner in core.jaxprs_in_params(equation.params):
-            yield from _within(inner, runs * rounds, waits or name in ("while", "cond"))
+    return Member(
+        16 * largest,
+        best,
+        1 if stepped else best,
+        has_tracer(closed.consts),
+        jaxprs.lapack_rank.__wrapped__(closed.jaxpr),
+    )
 
 
 def _size(equation: Any) -> int:

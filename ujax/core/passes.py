@@ -51,6 +51,7 @@ class Blocks:
         self.length = block_length(state, len(data), data.features)
         if data.mesh is not None:
             self.length = min(self.length, usual_length(-(-len(data) // data.mesh.size)))
+        self._threads: dict[Any, int | None] = {}
         self._is_streamed = data.is_streamed
         self._read: dict[int, Batch | None] = {}
 
@@ -71,7 +72,16 @@ class Blocks:
 
     def total(self, statistics: Statistics, state: Any) -> Any:
         """``statistics(state, batch)`` of all the rows, on all the hosts."""
-        return add_up(statistics, state, [self], self.mesh, self.data.example)
+        kind = jax.tree.structure(as_pytree(statistics))
+        if len(self) > 1 and kind not in self._threads:
+            self._threads[kind] = threads_for(statistics, state, self.data.example(self.length))
+        threads = self._threads.get(kind)
+        return add_up(statistics, state, [self], self.mesh, self.data.example, threads)
+
+
+def threads_for(function: Callable[[Any, Batch], Any], state: Any, block: Batch) -> int | None:
+    """`cores.threads_for` a pass of ``function`` over such blocks."""
+    return cores.threads_for(_call, as_pytree(function), state, block)
 
 
 def add_up(
@@ -80,6 +90,7 @@ def add_up(
     waves: Iterable[Blocks | Sequence[Batch]],
     mesh: Mesh | None,
     example: Callable[[], Batch],
+    threads: int | None,
 ) -> Any:
     """The sum over some waves of blocks, and over the hosts."""
     statistics, devices = as_pytree(statistics), [None] if mesh is None else mesh.local_devices
@@ -88,7 +99,7 @@ def add_up(
     def of_block(wave: Any, place: int) -> Any:
         return _call(statistics, copies[place % len(copies)], wave[place])
 
-    threads = None if jax.default_backend() == "cpu" else 2 * len(devices)
+    threads = 2 * len(devices) if jax.default_backend() != "cpu" else threads
     own = add_in_order(((partial(of_block, wave), len(wave)) for wave in waves), threads)
     if own is None:  # All of this host's rows have weight 0.
         shapes = jax.eval_shape(statistics, state, example())
@@ -146,10 +157,13 @@ def each(function: Callable[[Any, Batch], Any], state: Any, data: Source) -> Any
             data.check(first, first + length)
         return _call(function, state, data.block(first, length))
 
-    return in_blocks(of_block, data.own, length, "The result")
+    threads = threads_for(function, state, data.example(length)) if data.own > length else 1
+    return in_blocks(of_block, data.own, length, "The result", threads)
 
 
-def in_blocks(of_block: Callable[[int], Any], rows: int, length: int, what: str) -> Any:
+def in_blocks(
+    of_block: Callable[[int], Any], rows: int, length: int, what: str, threads: int | None
+) -> Any:
     """The results of ``of_block(first)`` for every ``length`` rows, joined as NumPy arrays."""
     wholes: dict[str, Any] = {}
 
@@ -165,7 +179,7 @@ def in_blocks(of_block: Callable[[int], Any], rows: int, length: int, what: str)
         for whole, leaf in zip(arrays, leaves, strict=True):
             whole[first : first + length] = np.asarray(leaf)[: rows - first]
 
-    cores.share(fill, range(0, rows, length))
+    cores.share(fill, range(0, rows, length), threads=threads)
     return jax.tree.unflatten(wholes["tree"], wholes["arrays"])
 
 

@@ -70,8 +70,11 @@ def rowwise(
                 return of_share(state, rows, *args, **options)
 
             with sharding.outside_set_mesh():
-                what = f"The result of {function.__name__}"
-                return cells.placed(passes.in_blocks(of_block, data.own, length, what))
+                what, threads = f"The result of {function.__name__}", None
+                if data.own > length:
+                    shape = data.example(length).x
+                    threads = cores.threads_for(of_share, state, shape, *args, **checked(0, length))
+                return cells.placed(passes.in_blocks(of_block, data.own, length, what, threads))
 
         return cast(Function, readout)
 

@@ -230,10 +230,10 @@ class Source(Struct):
         y, weight = (None if part is None else part[at] for part in (self.y, self.weight))
         return padded(Batch(x[:count, :0], y, weight), length).replace(x=x)
 
-    def example(self) -> Batch:
+    def example(self, length: int = 8) -> Batch:
         """The shapes of a block, from which to learn those of a result."""
         like = Batch(np.empty((0, self.features), self.dtype), self.y, np.empty(0, self.dtype))
-        return jax.tree.map(lambda a: jax.ShapeDtypeStruct((8, *a.shape[1:]), a.dtype), like)
+        return jax.tree.map(lambda a: jax.ShapeDtypeStruct((length, *a.shape[1:]), a.dtype), like)
 
     def extremes(self) -> np.ndarray:
         """Two rows: each column's least and greatest value over all the hosts. It takes a pass."""

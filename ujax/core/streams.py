@@ -86,7 +86,8 @@ class Stream:
             max(2 * limits.cores(), self.mesh.size if self.mesh else 1),
         )
         waves = iter(lambda: list(itertools.islice(blocks, size)), [])
-        return passes.add_up(statistics, state, waves, self.mesh, self.example)
+        threads = passes.threads_for(statistics, state, self.example(len(self._first)))
+        return passes.add_up(statistics, state, waves, self.mesh, self.example, threads)
 
     def _source(self, index: int, item: Any) -> Source:
         try:

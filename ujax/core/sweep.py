@@ -124,10 +124,9 @@ def _run(
         return jax.tree.map(lambda leaf: _on_host(leaf)[:real], result), real
 
     # Only a function that can be traced is known to be pure, and so safe on any thread.
+    is_safe = member is not None and member.lapack_rank + (size > 1) <= 2
     threads = (
-        1
-        if member is None or mesh is not None or nested or jax.default_backend() != "cpu"
-        else None
+        None if is_safe and mesh is None and not nested and jax.default_backend() == "cpu" else 1
     )
     is_plain = size == 1 and mesh is None and (member is None or not nested)
     cores.share(alone if is_plain else together, range(0, len(members), size), keep, threads)

@@ -1,6 +1,6 @@
 """Exact winners for one tile of rows, arranged so that XLA vectorises the search.
 
-Few features are compared by direct differences. More go through one matrix product,
+Few features, or few units, are compared by direct differences. More go through one matrix product,
 |x|² - 2 x·w + |w|², which is fast but cancels. So each distance comes with a bound on its rounding
 error, and a row whose two best prototypes lie within that bound of each other is settled directly.
 """
@@ -16,6 +16,7 @@ from ujax.numerics.sums import dot
 from ujax.numerics.tiles import take
 
 _FEW_FEATURES = 4
+_FEW_UNITS = 20
 _NARROW = 40
 _LARGEST_GROUP = 32
 
@@ -48,14 +49,22 @@ def tile_rows(k: int, features: int) -> int:
 
     Its scratch space then stays in the cache, and XLA finds no product large enough to split.
     """
+    if _is_direct(k, features):
+        return 1024 if features <= _FEW_FEATURES else 4096
     if features <= _NARROW:
-        return 1024 if features <= _FEW_FEATURES else 512
+        return 512
     return 1 << min(max(2**22 // (max(k, 128) * features), 64), 256).bit_length() - 1
 
 
 def group_size(k: int, features: int) -> int:
     """The number of units in a group at which `contest` is fastest."""
-    return min(k, 8 if features <= _FEW_FEATURES else 16 if k <= 80 else _LARGEST_GROUP)
+    if features <= _FEW_FEATURES:
+        return min(k, 8)
+    return k if k <= _FEW_UNITS else 16 if k <= 80 else _LARGEST_GROUP
+
+
+def _is_direct(k: int, features: int) -> bool:
+    return features <= _FEW_FEATURES or (k <= _FEW_UNITS and features <= 24)
 
 
 def field(
@@ -66,7 +75,7 @@ def field(
     size, units, constants = size or group_size(*prototypes.shape), prototypes, penalty
     # Unlike their mean, the prototype nearest to it stays put if one is far out.
     origin = prototypes[jnp.argmin(squared_distance(prototypes, prototypes.mean(0)[None]))]
-    if prototypes.shape[1] > _FEW_FEATURES:
+    if not _is_direct(*prototypes.shape):
         w = prototypes - origin[None]
         units = jnp.hstack([-2 * w, w * w]) if missing else -2 * w
         constants = penalty if missing else penalty + jnp.sum(w * w, axis=1)
@@ -84,7 +93,7 @@ def contest(x: Array, field: Field, barred: Array | None = None, missing: bool =
         distances = squared_distance(rows[:, None], field.prototypes[None], missing)
         return distances + field.penalty[None] + (0 if extra is None else extra)
 
-    if len(x) < 64 and len(x) * k * (features + 16) <= 2**17:
+    if k == 1 or (len(x) < 64 and len(x) * k * (features + 16) <= 2**17):
         distances = plainly(x, extra)
         index = jnp.argmin(distances, axis=1).astype(jnp.int32)
         losers = jnp.where(jnp.arange(k)[None] == index[:, None], jnp.inf, distances)
@@ -94,7 +103,7 @@ def contest(x: Array, field: Field, barred: Array | None = None, missing: bool =
     relative, constants = eps * (depth + _LARGEST_GROUP), field.constants
     if extra is not None:
         constants = constants[:, :, None] + grouped(extra.T, size, 0)
-    if features <= _FEW_FEATURES:
+    if _is_direct(k, features):
         index, best, rivals = _final(
             *_by_differences(x, field.units, constants, missing), size, x.dtype
         )
@@ -129,10 +138,15 @@ def grouped(values: Any, size: int, fill: float) -> Any:
 def _by_differences(x: Array, units: Array, constants: Array, missing: bool) -> tuple[Array, Array]:
     columns = x.T
 
+    def of_unit(unit: tuple[Array, Array]) -> Array:
+        terms = (_difference(c, unit[0][j], missing) ** 2 for j, c in enumerate(columns))
+        return sum(terms, unit[1])
+
     def of_group(group: tuple[Array, Array]) -> tuple[Array, Array]:
+        # Written out for each unit, many features would take long to compile.
+        is_short = len(columns) <= _FEW_FEATURES
         return _best_two(
-            sum((_difference(c, w[j], missing) ** 2 for j, c in enumerate(columns)), constant)
-            for w, constant in zip(*group, strict=True)
+            map(of_unit, zip(*group, strict=True)) if is_short else lax.map(of_unit, group)
         )
 
     return lax.map(of_group, (units, constants))

@@ -37,17 +37,7 @@ class Lloyd(BatchRule):
         data = blocks.data
         if data.is_streamed or data.mesh is not None or jax.default_backend() != "cpu":
             return None
-        (k, features), work = (
-            state.prototypes.shape,
-            len(data) * passes.row_nanoseconds(state, data.features),
-        )
-        count = (
-            1
-            if work < _SHARE_NANOSECONDS / 8
-            else 2
-            << min(int(min(work / 2 / _SHARE_NANOSECONDS, len(data) / k / 64)).bit_length(), 5)
-        )
-        rows = -(-len(data) // count)
+        rows = -(-len(data) // _share_count(state, len(data)))
         length = usual_length(rows)
         shares = cores.results(
             lambda first: data.block(first, length, rows), range(0, len(data), rows)
@@ -64,6 +54,13 @@ class Lloyd(BatchRule):
             return passes.add_in_order([(of_share, len(shares))])
 
         return total, memo
+
+
+def _share_count(state: State, rows: int) -> int:
+    """A power of two. Each share pays for laying out the centres, so it needs many rows."""
+    work = rows * passes.row_nanoseconds(state, state.features) / _SHARE_NANOSECONDS
+    pairs = min(work / 2, rows / len(state.prototypes) / 64, 31)
+    return 1 if work < 1 / 8 else 2 << int(pairs).bit_length()
 
 
 class _Tracked(NamedTuple):
@@ -145,7 +142,7 @@ def _reassign(state: State, tracked: _Tracked, share: Batch) -> tuple[Array, Arr
         fresh = (gap + take(own, winner)[None] + rival[:, None]) * (1 - 4 * jnp.finfo(x.dtype).eps)
         return kept[0].at[rows].set(winner, mode="drop"), kept[1].at[rows].set(fresh.T, mode="drop")
 
-    tile = tile_rows(*state.prototypes.shape)
+    tile = min(tile_rows(*state.prototypes.shape), 1024)
     winner, margin = marked(stale, tile, look, (tracked.winner, tracked.margin))
     is_counted = take(limit, tracked.winner) < jnp.inf
     return winner, margin, stale & ((winner != tracked.winner) | ~is_counted)

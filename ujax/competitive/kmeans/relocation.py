@@ -164,6 +164,8 @@ def _half_breath(search: _Search, sums: tuple[Statistics, Array]) -> tuple[_Sear
 
     counts = counts._replace(depth=depth, failures=counts.failures + failed, settling=jnp.int32(0))
     going = (counts.failures < _MOST_FAILURES) & (best_error > 0) & (counts.steps < counts.budget)
+    # A new centre gains at most its cluster's error, and losing one costs at least half its use.
+    going &= ~is_out | (jnp.where(alive, usefulness, jnp.inf).min() <= 2 * stats.error.max())
     now = _Centres(prototypes, (alive | added) & ~removed)
     return search.replace(
         now=now, best=best, best_error=best_error, counts=jnp.stack(counts)
@@ -180,7 +182,11 @@ def _uselessness_rank(prototypes: Array, alive: Array, usefulness: Array) -> Arr
 
     # Each of two close neighbours is useless only while the other stays.
     neighbour = lax.map(nearest_other, jnp.arange(k), batch_size=max(2**22 // prototypes.size, 1))
-    spared = jnp.zeros(k, bool).at[neighbour].max(alive & (order < order[neighbour]))
+    spared = (
+        (neighbour[:, None] == jnp.arange(k)[None])
+        & alive[:, None]
+        & (order[:, None] < order[None])
+    ).any(0)
     return rank(-jnp.where(alive, order + k * spared, 2 * k))
 
 

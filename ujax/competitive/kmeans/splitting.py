@@ -1,11 +1,14 @@
 """Put a spare centre beside a busy one, to take half its rows."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from ujax.competitive.units import Statistics
 from ujax.numerics import noise
 from ujax.numerics.sums import divide
+
+_MOST_COMPARED = 128  # Comparing all pairs compiles to one kernel, where a sort takes five.
 
 
 def split(
@@ -29,5 +32,11 @@ def revive(prototypes: Array, stats: Statistics, empty: Array, step: Array) -> A
 
 def rank(values: Array) -> Array:
     """Each value's place from the largest down, ties in order."""
-    order = lax.top_k(values.astype(jnp.float32), len(values))[1]
-    return jnp.zeros_like(order).at[order].set(jnp.arange(len(order), dtype=order.dtype))
+    if len(values) > _MOST_COMPARED:
+        order = lax.top_k(values.astype(jnp.float32), len(values))[1]
+        return jnp.zeros_like(order).at[order].set(jnp.arange(len(order), dtype=order.dtype))
+    is_earlier = np.tri(len(values), k=-1, dtype=bool)
+    is_ahead = jnp.where(
+        is_earlier, values[None] >= values[:, None], values[None] > values[:, None]
+    )
+    return is_ahead.sum(1, dtype=jnp.int32)
