@@ -25,7 +25,7 @@ def numbers(name: str, value: Any) -> Any:
     try:
         frames.check_no_dates(value)
         array = np.asarray(value)
-        if np.ma.is_masked(value):
+        if isinstance(value, np.ma.MaskedArray) and value.mask.any():
             array = np.where(value.mask, np.nan, array)
         elif array.dtype.kind == "O":
             for cell in array[:1].flat if array.ndim else ():

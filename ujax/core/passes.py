@@ -90,7 +90,7 @@ def add_up(
     waves: Iterable[Blocks | Sequence[Batch]],
     mesh: Mesh | None,
     example: Callable[[], Batch],
-    threads: int | None,
+    threads: int | None = None,
 ) -> Any:
     """The sum over some waves of blocks, and over the hosts."""
     statistics, devices = as_pytree(statistics), [None] if mesh is None else mesh.local_devices

@@ -178,8 +178,8 @@ def tidy(
             len(grid[n]) for n in own
         ):
             raise ValueError(
-                f"The result {name!r} has shape {leaf.shape} along {own}, but the axes {list(grid)} "
-                f"make {shape}. Pass the axes as they were given to sweep."
+                f"The result {name!r} has shape {leaf.shape} along {own}, but the axes "
+                f"{list(grid)} make {shape}. Pass the axes as they were given to sweep."
             )
         values = np.moveaxis(np.asarray(leaf), [own.index(axis) for axis in grid], range(len(grid)))
         table[name] = values.reshape(-1, *leaf.shape[len(shape) :]).tolist()

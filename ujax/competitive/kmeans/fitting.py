@@ -1,9 +1,6 @@
 """Fit k-means: a start, a search out of local minima, then Lloyd's steps."""
 
-import itertools
 import warnings
-from collections.abc import Iterator
-from functools import lru_cache, partial
 from typing import Any, Literal
 
 import jax
@@ -19,12 +16,11 @@ from ujax.competitive.kmeans.bounds import Lloyd
 from ujax.competitive.kmeans.rule import Info, State, apply, statistics, update
 from ujax.competitive.kmeans.start import init
 from ujax.competitive.units import Statistics
-from ujax.core import cores, fitting, passes, validation
-from ujax.core.batch import usual_length
+from ujax.core import fitting, passes, validation
 from ujax.core.history import History
 from ujax.core.loops import converge, train
 from ujax.core.selection import check_enough_rows
-from ujax.core.tracing import has_tracer, is_traced
+from ujax.core.tracing import has_tracer
 from ujax.core.validation import Data
 from ujax.numerics.sums import divide
 
@@ -72,15 +68,7 @@ def fit(
 
     def attempt(key: Array) -> State:
         state = init(key, data, k, start=start, **options)
-        if not searches:
-            return state
-        stages = [partial(relocation.search, key, state, data, relocate)]
-        if plan.is_full_batch and data.mesh is None and not is_traced(key, state, data):
-            shape = jax.tree.structure(state), k, usual_length(len(data)), data.features, data.dtype
-            # The first time, another core compiles the last stage meanwhile.
-            if next(_calls(stop, *shape)) == 0:
-                stages.append(lambda: converge(_LLOYD[stop], state, data, max_steps=1)[0])
-        return cores.results(lambda stage: stage(), stages)[0]
+        return relocation.search(key, state, data, relocate) if searches else state
 
     states = map(attempt, fitting.keys(key, restarts))
     state = fitting.best(states, lambda state: relocation.error(state, data))
@@ -95,11 +83,6 @@ def fit(
         message = f"x has fewer distinct rows than k, so {empty} of the centres have none."
         warnings.warn(message, stacklevel=3)
     return state, history
-
-
-@lru_cache(256)
-def _calls(*signature: Any) -> Iterator[int]:
-    return itertools.count()
 
 
 @jax.jit

@@ -24,7 +24,7 @@ from ujax.core.source import Source
 from ujax.core.struct import Struct, static
 from ujax.core.tracing import namespace, select
 from ujax.numerics import noise
-from ujax.numerics.contest import contest, field, tile_rows
+from ujax.numerics.contest import contest, field, squared_distance, tile_rows
 from ujax.numerics.sums import divide, normalize, unit_sums
 from ujax.numerics.tiles import map_tiles
 
@@ -34,6 +34,7 @@ _ROUNDING = 1e-5
 _MOST_FAILURES = 8
 _STEPS_TO_SETTLE = 25
 _MOST_STEPS = 2000
+_LANDMARKS = 32
 
 
 class _Centres(NamedTuple):
@@ -55,8 +56,9 @@ class _Search(Struct):
     now: _Centres
     best: _Centres
     best_error: Array
+    added: Array  # The mask of the centres that the last breath added.
     counts: Array  # The `_Counts`, as one array so that one kernel updates them.
-    rows: Array  # A few of the data's, to split along.
+    rows: Batch  # A few of the data's, to split along or to jump to.
     metric: units.Metric = static()
 
 
@@ -66,39 +68,40 @@ def search(key: Array, state: rule.State, data: Source, relocate: bool) -> rule.
     On large data the search runs on a coreset, for at most some fifty passes' worth, and what it
     finds is kept only if it is also better on all the rows.
     """
-    n, k = len(data), len(state.prototypes)
-    size = min(max(n // 4, 4096, 32 * k), max(2**16, 1024 * k))
+    k, few = len(state.prototypes), data
+    size = min(max(len(data) // 4, 4096, 32 * k), max(2**16, 1024 * k))
     xp = namespace(state, key)
     start, active = xp.asarray(state.prototypes), xp.asarray(state.hyper.active)
-    slots, few = np.arange(k + _first_depth(k)), data
-    if 2 * size <= n:
-        few = coreset.draw(
-            key, seeding.as_seen(state.metric, data, size), start, size, slots[:k] < active
-        )
-    budget = min(
-        max(50 * n // len(few), 10**10 // (len(few) * k * (data.features + 16))), _MOST_STEPS
-    )
+    if 2 * size <= len(data):
+        seen = seeding.as_seen(state.metric, data, size)
+        few = coreset.draw(key, seen, start, size, np.arange(k) < active)
+    affordable = max(50 * len(data) // len(few), 10**10 // (len(few) * k * (data.features + 16)))
+    budget, seed = relocate * min(affordable, _MOST_STEPS), noise.seed(key) >> 1
+    counts = xp.asarray([seed, active, budget, _first_depth(active), 0, 0, 0], np.int32)
 
+    slots, worst = np.arange(k + _first_depth(k)), data.dtype.type(np.inf)
     centres = _Centres(start[slots % active], slots < active)
-    seed = (noise.seed(key) >> 1).astype(np.int32)
-    counts = xp.asarray(
-        _Counts(seed, active, budget * relocate, _first_depth(active), 0, 0, 0), np.int32
-    )  # type: ignore[arg-type]
-    rows = few.take(np.linspace(0, len(few) - 1, 64, dtype=int))
-    rows = (
-        rows.x
-        if rows.weight is None
-        else namespace(rows).where(rows.weight[:, None] > 0, rows.x, 0)
-    )
-    first = _Search(centres, centres, data.dtype.type(np.inf), counts, rows, state.metric)
+    first = _Search(centres, centres, worst, slots < 0, counts, _landmarks(few), state.metric)
     steps = _MOST_STEPS + 2 * _STEPS_TO_SETTLE
     best = converge(_update, first, few, max_steps=steps, tol=0, progress=False)[0].best
 
     xp = namespace(best)
-    places = xp.argsort(~xp.asarray(best.alive), stable=True)[:k]
-    found = xp.where((slots[:k] < active)[:, None], xp.asarray(best.prototypes)[places], start)
+    found = xp.asarray(best.prototypes)[xp.argsort(~xp.asarray(best.alive), stable=True)[:k]]
+    found = xp.where((slots[:k] < active)[:, None], found, start)
     moved = state.replace(prototypes=cells.placed(found))
     return moved if few is data else select(error(moved, data) < error(state, data), moved, state)
+
+
+def _landmarks(data: Source) -> Batch:
+    """Rows from all over, and as many of those that are farthest out."""
+    rows = data.whole()
+    xp, spread = namespace(rows), np.linspace(0, len(data) - 1, _LANDMARKS, dtype=int)
+    weight = xp.ones(len(data), data.dtype) if rows.weight is None else rows.weight
+    x = xp.where(weight[:, None] > 0, rows.x, 0)
+    apart = x - xp.median(x[spread], axis=0, keepdims=True)
+    farthest = coreset.highest(xp.einsum("ij,ij->i", apart, apart), min(_LANDMARKS, len(data)))
+    chosen = xp.concatenate([spread, farthest[np.arange(_LANDMARKS) % len(farthest)]])
+    return Batch(x[chosen], None, weight[chosen])
 
 
 def error(state: rule.State, data: Source) -> Any:
@@ -157,10 +160,20 @@ def _half_breath(search: _Search, sums: tuple[Statistics, Array]) -> tuple[_Sear
     bits = noise.bits(alive.shape, counts.seed, counts.steps)
     luck = jnp.where(counts.failures > 1, (bits >> 24) + 1, 1).astype(error.dtype)
     # Directions from the data waste nothing on columns that hardly vary.
-    rows = search.rows[bits % len(search.rows)]
-    offset = 0.1 * normalize((normalize(rows) if search.metric == "cosine" else rows) - prototypes)
+    rows, weight = units.inputs(search.metric, search.rows.x, search.rows.weight)
+    offset = 0.1 * normalize(rows[bits % _LANDMARKS] - prototypes)
+    # No split would reach a lone far row, so one centre goes straight to it.
+    apart = squared_distance(rows[:, None], prototypes[None])
+    cost = weight * jnp.where(alive[None], apart, jnp.inf).min(1)
+    jumps = added & (rank(free) == depth - 1) & (cost.max() > stats.error.max() / 16)
+    jumps &= counts.failures % 2 == 0
     prototypes = split(prototypes, stats, added, stats.error * (luck / 256) ** 2, offset)
-    removed = ~is_out & (_uselessness_rank(prototypes, alive, usefulness) < depth)
+    prototypes = jnp.where(jumps[:, None], rows[cost.argmax()][None], prototypes)
+    # The least useful is often the one just added. After a few failures it must stay, and the
+    # search walks on from a worse place, to come down somewhere else.
+    is_kept = search.added & (counts.failures > 1) & (counts.failures % 3 != 1)
+    judged = jnp.where(is_kept, jnp.inf, usefulness)
+    removed = ~is_out & (_uselessness_rank(prototypes, alive, judged) < depth)
 
     counts = counts._replace(depth=depth, failures=counts.failures + failed, settling=jnp.int32(0))
     going = (counts.failures < _MOST_FAILURES) & (best_error > 0) & (counts.steps < counts.budget)
@@ -168,7 +181,7 @@ def _half_breath(search: _Search, sums: tuple[Statistics, Array]) -> tuple[_Sear
     going &= ~is_out | (jnp.where(alive, usefulness, jnp.inf).min() <= 2 * stats.error.max())
     now = _Centres(prototypes, (alive | added) & ~removed)
     return search.replace(
-        now=now, best=best, best_error=best_error, counts=jnp.stack(counts)
+        now=now, added=added, best=best, best_error=best_error, counts=jnp.stack(counts)
     ), going
 
 
