@@ -105,7 +105,7 @@ def with_torchgmm(x: np.ndarray, start: gmm.State) -> Scorer:
 
 def compare(name: str, x: np.ndarray, k: int, kind: str) -> tuple[dict, dict]:
     """A row of the table for fitting, and one for scoring."""
-    start = gmm.init(jax.random.key(0), x, k, covariance=kind, start="random", ridge=RIDGE)
+    start = gmm.init(jax.random.key(0), x, k, covariance=kind, start="sample", ridge=RIDGE)
     contenders = {"ujax": with_ujax, "sklearn": with_sklearn, "torchgmm": with_torchgmm}
     # gmmx has two types, and its batched triangular solves can deadlock on wide data.
     if kind == "diag" or (kind == "full" and x.shape[1] <= 16):

@@ -234,7 +234,7 @@ def mixtures(x: np.ndarray, y: np.ndarray) -> Iterator[Case]:
         lambda: gmm.select_k(KEY, x, range(2, 11)),
         "A loop",
         lambda: [theirs(k).bic(x) for k in range(2, 11)],
-        lambda ours, peer: (min(ours.scores["full"]) / len(x), min(peer) / len(x)),
+        lambda ours, peer: (-max(ours.scores) / len(x), min(peer) / len(x)),
         30_000,
     )
     yield Case(

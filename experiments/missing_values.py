@@ -32,7 +32,7 @@ def main(options: Options) -> None:
     )
     measured = ~np.isnan(x).any(1)
     x, species, rng = x[measured], species[measured], np.random.default_rng(options.seed)
-    speed = {"restarts": 1, "start": "random"} if options.quick else {}
+    speed = {"restarts": 1, "start": "sample"} if options.quick else {}
     agreement, errors = [], []
     for mask in range(2 if options.quick else options.masks):
         holes = rng.random(x.shape) < options.share

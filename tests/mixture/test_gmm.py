@@ -172,12 +172,12 @@ def test_select_k_finds_the_number_and_the_shape(key, blobs, method, kinds):
     assert chosen.curves["full"].shape == (5,) and agreement(chosen.state, x, y) > 0.98
 
 
-def test_restarts_keep_one_whole_run_and_the_likeliest(key, blobs):
-    x, options = blobs[0], {"max_steps": 2, "start": "k-means++"}
-    keys = [key, *(jax.random.fold_in(key, attempt) for attempt in range(1, 6))]
-    runs = [gmm.fit(one, x, 5, restarts=1, **options) for one in keys]
-    likeliest = max(runs, key=lambda run: float(gmm.log_prob(run[0], x).sum()))
-    assert_close(gmm.fit(key, x, 5, restarts=6, **options), likeliest, tol=0)
+def test_more_restarts_find_a_likelier_fit_and_keep_one_whole_run(key, blobs):
+    x, options = blobs[0], {"max_steps": 2, "start": "sample"}
+    singles = [gmm.fit(jax.random.key(i), x, 3, restarts=1, **options)[0] for i in range(9)]
+    best, history = gmm.fit(key, x, 3, restarts=30, **options)
+    assert gmm.bic(best, x) < np.quantile([gmm.bic(state, x) for state in singles], 0.25)
+    assert best.step == history.steps == 2 and best.loss == history.loss[-1]
 
 
 def test_fit_runs_under_a_sweep_and_gradients_pass_through_update(key, blobs):

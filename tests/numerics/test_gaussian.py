@@ -8,8 +8,8 @@ from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal
 
 from ujax.mixture.gmm import posterior
-from ujax.numerics.gaussian import expansion, passes
-from ujax.numerics.gaussian.density import prepare
+from ujax.numerics.gaussian import expansion, missing, passes
+from ujax.numerics.gaussian.density import factorize, prepare
 
 K, D = 5, 6
 LARGE = 20_011  # Enough rows for the expansion, in tiles that don't divide them.
@@ -76,6 +76,32 @@ def test_filled_cells_equal_float64_on_many_rows(rng):
     shares = softmax(-((x[:, None, :-1] - means[:, :-1]) ** 2).sum(2) / 2, axis=1)
     filled = jax.jit(passes.fill, static_argnums=0)(lambda joint: posterior(joint)[0], g, x)
     np.testing.assert_allclose(filled[:, -1], shares @ means[:, -1], atol=1e-4)
+
+
+def test_a_shared_basis_is_projected_out_of_many_rows(rng):
+    """Tiles of 1 × 6 × 2512 beside 5 × 6 × 2512 are another shape that jaxlib 0.10.2 gets wrong."""
+    g, model, x = mixture(rng, "tied", 2512)
+    x[:, 2] = np.nan
+    found = jax.jit(lambda g, x: posterior(missing.complete(g, x).log_joint)[1])(g, x)
+    expected = reference(model, x, np.ones(2512), "tied")[1]
+    assert np.mean(np.float64(found)) == pytest.approx(expected / 2512, abs=5e-5)
+
+
+@pytest.mark.parametrize("width", [1, 7, 24, 25, 130])
+def test_factors_and_their_inverses_equal_float64(rng, width):
+    roots = rng.normal(size=(3, width, 2 * width + 2)) * 10.0 ** rng.integers(-4, 5, (width, 1))
+    exact = np.linalg.cholesky(roots @ roots.mT)
+    factor, inverse = jax.jit(factorize)(np.float32(roots @ roots.mT))
+    scale = np.linalg.norm(exact, axis=2, keepdims=True)
+    np.testing.assert_allclose(factor / scale, exact / scale, atol=1e-5)
+    np.testing.assert_allclose(np.float64(inverse) @ exact - np.eye(width), 0, atol=1e-4)
+
+
+def test_every_core_can_factorise_a_wide_mixture_at_once():
+    """On a whole stack LAPACK would wait for XLA's threads, all of which would be waiting too."""
+    text = jax.jit(factorize).lower(jax.ShapeDtypeStruct((16, 200, 200), "float32")).as_text()
+    calls = [line for line in text.splitlines() if "@lapack" in line]
+    assert calls and not any("16x200x200" in line for line in calls)
 
 
 def test_only_narrow_components_far_from_each_other_leave_the_fast_path():

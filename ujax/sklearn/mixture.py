@@ -18,8 +18,8 @@ from ujax.core.loops import converge, train
 from ujax.core.source import Source
 from ujax.mixture import gmm
 from ujax.mixture.gmm import covariance
-from ujax.mixture.gmm.fitting import lean_update
 from ujax.mixture.gmm.partitions import USUAL_COUNT
+from ujax.mixture.gmm.steps import lean_update
 from ujax.sklearn.base import Iterative, with_hyper
 
 _STARTS = {

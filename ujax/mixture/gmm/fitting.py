@@ -1,6 +1,5 @@
 """Fit a mixture: several starts, a race among them on a sample, then EM on all the rows."""
 
-import functools
 from typing import Any
 
 import jax
@@ -10,26 +9,19 @@ from jax import Array, lax
 from jax.sharding import Mesh
 
 from ujax.core import cells, cores, fitting, schedules, validation
-from ujax.core.batch import Update, batch_update
+from ujax.core.batch import Update
 from ujax.core.history import History
 from ujax.core.loops import converge, train
 from ujax.core.tracing import is_traced, namespace
 from ujax.core.validation import Data
 from ujax.mixture.gmm import covariance as shapes
 from ujax.mixture.gmm.partitions import USUAL_COUNT, Blur
-from ujax.mixture.gmm.rule import apply, apply_afresh, statistics
 from ujax.mixture.gmm.start import Starts, counted, init, starts, with_classes
 from ujax.mixture.gmm.state import State
+from ujax.mixture.gmm.steps import lean_update
 
 _RACE_STEPS = 60
 _LEAD = 1e-4  # In nats a row. With less, a later start has only found the same fit.
-
-
-@functools.cache
-def lean_update(has_nan: bool | None, has_memory: bool = True) -> Update:
-    """`update` with only the kernels that it needs, for a caller who has seen the data."""
-    e_step = functools.partial(statistics, has_nan=has_nan)
-    return batch_update(e_step, apply if has_memory else apply_afresh)
 
 
 @fitting.entry(init, converge, train)
@@ -95,9 +87,9 @@ def _race(step: Update, found: Starts, steps: int, goes_on: bool) -> State:
 
     if not is_traced(found):
         states, losses = zip(*cores.results(run, found.states), strict=True)
-        return states[_winner(*np.transpose(losses), rows)]
+        return states[_winner(np.transpose(losses), rows)]
     states, losses = lax.map(run, jax.tree.map(lambda *each: jnp.stack(each), *found.states))
-    return jax.tree.map(lambda leaf: leaf[_winner(*losses, rows)], states)
+    return jax.tree.map(lambda leaf: leaf[_winner(losses, rows)], states)
 
 
 def _blurred(state: State, blur: Blur, rows: Any) -> State:
@@ -109,9 +101,9 @@ def _blurred(state: State, blur: Blur, rows: Any) -> State:
     return state.replace(covariances=widened.astype(state.dtype))
 
 
-def _winner(blurred: Any, sharp: Any, rows: Any) -> Any:
-    """The first of the best by the ``sharp`` loss, among those that the ``blurred`` cannot part."""
-    xp = namespace(blurred, rows)
+def _winner(losses: Any, rows: Any) -> Any:
+    """The first of the best by the sharp loss, among those that the blurred one cannot part."""
+    (blurred, sharp), xp = losses, namespace(losses, rows)
     blurred = xp.nan_to_num(blurred, nan=np.inf)
     sharp = xp.where(blurred <= blurred.min() + 2 / rows, sharp, np.inf)
     return (sharp <= sharp.min() + _LEAD).argmax()

@@ -38,12 +38,15 @@ class Blur(NamedTuple):
         return 1e5 * self.rounding * ~self.free
 
 
-def blur(seen: Survey, is_diagonal: bool) -> Blur:
-    """The `Blur` for these rows, whose ``prior`` is a matrix unless ``is_diagonal``."""
-    step, _, width = seen.columns
-    z = (seen.filled - np.median(seen.filled, 0)) / width
+def blur(seen: Survey, is_diagonal: bool, by_columns: bool = False) -> Blur:
+    """The `Blur` for these rows, whose ``prior`` is a matrix unless ``is_diagonal``.
+
+    With ``by_columns``, no time is spent on how the columns depend on each other.
+    """
+    middle, step, _, width = seen.columns
+    z = (seen.filled - middle) / width
     free, prior = np.ptp(z, axis=0) > 0, np.eye(len(width))
-    if z.shape[1] <= min(_WIDEST_FULL, len(z) / 4):
+    if not by_columns and z.shape[1] <= min(_WIDEST_FULL, len(z) / 4):
         weight = 1 / np.maximum(np.square(z).max(1), 100)  # So that far rows round nothing away.
         scatter = np.atleast_2d(np.cov(z.T, aweights=weight))
         values, vectors = np.linalg.eigh(scatter)
@@ -85,14 +88,14 @@ class _Rows(NamedTuple):
     @classmethod
     def of(cls, seen: Survey, guard: Blur) -> "_Rows":
         free, width = guard.free, seen.columns.width[guard.free]
-        z = seen.filled[:, free] / width
+        z = (seen.filled - seen.columns.middle)[:, free] / width
         if guard.prior.ndim == 2 and len(width) <= _WIDEST_FULL:
             prior = guard.prior[np.ix_(free, free)] / np.outer(width, width)
         else:
             prior = np.ones(len(width))
         rounding = guard.rounding[free] / width**2
         rounding = np.diag(rounding) if prior.ndim == 2 else rounding
-        return cls(z - np.median(z, 0), seen.share, Blur(rounding, prior, None))
+        return cls(z, seen.share, Blur(rounding, prior, None))
 
     def at(self, places: np.ndarray) -> "_Rows":
         return self._replace(z=self.z[places], weight=self.weight[places])
@@ -156,7 +159,7 @@ class _Cluster(NamedTuple):
 
 def _by_k_means(rng: np.random.Generator, seen: Survey, k: int) -> Iterator[np.ndarray]:
     """Endless partitions: of standardised columns, of columns of one width, and as they are."""
-    x = seen.filled - np.median(seen.filled, 0)
+    x = seen.filled - seen.columns.middle
     for z in cycle([x / seen.columns.deviation, x / seen.columns.width, x]):
         seeds = centres.plus_plus(rng, z, seen.share, k)
         yield centres.nearest(z, centres.lloyd(z, seen.share, seeds))
@@ -238,8 +241,10 @@ def _cut(rows: _Rows) -> np.ndarray:
         mass = mass.clip(1e-30)
         mean = first / mass
         variance = (second / mass - mean**2).clip(0) + least
-        exponent = np.float32(place - mean[..., None]) ** 2 * np.float32(-0.5 / variance)[..., None]
-        return np.exp(exponent.clip(-60)) * np.float32(mass / np.sqrt(variance))[..., None]
+        exponent = (place - mean[..., None]).astype("f4") ** 2 * (-0.5 / variance).astype("f4")[
+            ..., None
+        ]
+        return np.exp(exponent.clip(-60)) * (mass / np.sqrt(variance)).astype("f4")[..., None]
 
     # Directions × cuts × bins. The last cut leaves the rows whole.
     densities = density(*moments) + density(*(moments[..., -1:] - moments))

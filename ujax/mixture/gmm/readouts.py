@@ -1,42 +1,67 @@
 """What a fitted mixture says about rows."""
 
-from functools import partial
-from typing import Any
+from collections.abc import Callable
+from functools import partial, wraps
+from operator import length_hint
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from ujax.core import cells, limits, validation
-from ujax.core.readouts import rowwise, summed
+from ujax.core.batch import Batch
+from ujax.core.passes import block_length
+from ujax.core.readouts import Function, rowwise, summed
 from ujax.core.tracing import namespace
 from ujax.mixture.gmm import covariance as shapes
+from ujax.mixture.gmm.planning import expansion_of, plan
 from ujax.mixture.gmm.rule import posterior
 from ujax.mixture.gmm.state import State
 from ujax.numerics.gaussian import passes
 
 
-@rowwise(missing=True, tell_nan="has_nan")
+def _readout(function: Function) -> Function:
+    """`rowwise`, with the state planned beforehand if the rows make many blocks."""
+    by_blocks = rowwise(missing=True, tell_nan="has_nan")(function)
+
+    @wraps(function)
+    def public(state: State, x: Any) -> Any:
+        rows = length_hint(x.x if isinstance(x, Batch) else x)
+        length = block_length(state, rows, state.features)
+        return by_blocks(plan(state, length) if rows > 4 * length else state, x)
+
+    return cast(Function, public)
+
+
+def _read(
+    function: Callable[[Array], Array], state: State, x: Array, has_nan: bool | None
+) -> Array:
+    g, frame = state.gaussians, expansion_of(state)
+    return passes.read(lambda log_joint, _: function(log_joint), g, x, None, has_nan, frame)
+
+
+@_readout
 def log_prob(state: State, x: Any, has_nan: bool | None = None) -> Array:
     """log p(x) of each row. NaN cells are integrated out."""
-    values = passes.read(lambda joint, _: posterior(joint)[1], state.gaussians, x, None, has_nan)
+    values = _read(lambda joint: posterior(joint)[1], state, x, has_nan)
     return jnp.where(jnp.isnan(values), -jnp.inf, values)  # So far out that a distance overflowed.
 
 
-@rowwise(missing=True, tell_nan="has_nan")
+@_readout
 def predict_proba(state: State, x: Any, has_nan: bool | None = None) -> Array:
     """Each component's probability given each row, rows × k."""
-    shares = passes.read(lambda joint, _: posterior(joint)[0].T, state.gaussians, x, None, has_nan)
-    return jnp.where(jnp.isnan(shares), state.weights[None], shares)
+    shares = _read(lambda joint: posterior(joint)[0].T, state, x, has_nan)
+    return jnp.where(jnp.isnan(shares), state.gaussians.weights[None], shares)
 
 
 encode = predict_proba
 
 
-@rowwise(missing=True, tell_nan="has_nan")
+@_readout
 def predict(state: State, x: Any, has_nan: bool | None = None) -> Array:
     """The index of each row's likeliest component."""
-    return passes.read(lambda joint, _: joint.argmax(0), state.gaussians, x, None, has_nan)
+    return _read(lambda joint: joint.argmax(0), state, x, has_nan)
 
 
 @rowwise(missing=True)

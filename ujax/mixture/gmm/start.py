@@ -27,6 +27,7 @@ from ujax.numerics import noise
 # The second name for "sample" is scikit-learn's.
 _SEEDS = {"k-means++": centres.plus_plus, "sample": centres.sample, "random": centres.sample}
 _SAMPLE_ROWS = 2**11, 2**14  # The fewest and the most, unless k is large.
+_FEW_ROWS = 2**9  # Enough for the spread about given means.
 
 Parameters = tuple[Any, Any, Any]  # Weights, means and covariances.
 
@@ -122,7 +123,8 @@ def starts(
     data.check_columns()
     data = data if isinstance(start, str) else data.replace(y=None)
 
-    size = usual_length(max(int(np.clip(4 * k * width, *_SAMPLE_ROWS)), 32 * k))
+    wanted = int(np.clip(4 * k * width, *_SAMPLE_ROWS)) if isinstance(start, str) else _FEW_ROWS
+    size = usual_length(max(wanted, 32 * k))
     size = len(data) if len(data) <= 2 * size else size
     found = _find(noise.seed(key), data, start, active, k, count, covariance, size)
 
@@ -130,8 +132,8 @@ def starts(
     rows = counted(data)
     row, least = data.mass / rows, 2 * (features + 1)
     window = xp.minimum(rows, xp.maximum(1000, 10.0 * active * least)) * (memory is None)
-    sizes = window * row, least * row, 4 * floor * found.blur.rounding
-    hyper = Hyper(schedule, *(xp.asarray(size, dtype) for size in sizes), ridge, active)
+    window, least_count = xp.asarray(window * row, dtype), xp.asarray(least * row, dtype)
+    hyper = Hyper(schedule, window, least_count, 4 * floor * found.blur.rounding, ridge, active)
 
     def state(weights: Any, means: Any, covariances: Any) -> State:
         means = means if isinstance(start, str) else start  # Which may have a gradient.
@@ -203,17 +205,17 @@ def _search(
     """The parameters of the ``active`` components, padded to ``k``."""
     rng, live = np.random.default_rng(int(seed)), int(active)
     seen = survey(rng, data, live, size, is_even=named is None)
-    blur = partitions.blur(seen, not shapes.has_matrices(kind))
-    x, share, deviation = seen.filled, seen.share, seen.columns.deviation
+    blur = partitions.blur(seen, not shapes.has_matrices(kind), by_columns=named is None)
+    middle, _, deviation, _ = seen.columns
     if named == "k-means":
-        found = [_of_partition(seen, blur, labels, live, kind)
-                 for labels in partitions.search(rng, seen, blur, live, count)]  # fmt: skip
+        rivals = partitions.search(rng, seen, blur, live, count)
+        found = [_of_partition(seen, blur, labels, live, kind) for labels in rivals]
+    elif named is None:
+        found = [_about(seen, np.asarray(given, float)[:live], kind)]
     else:
-        origin = np.median(x, 0)
-        z = (x - origin) / deviation
-        draws = (origin + deviation * _SEEDS[named](rng, z, share, live) for _ in range(count))
-        means = [np.asarray(given, float)[:live]] if named is None else draws
-        found = [_about(seen, each, kind) for each in means]
+        z = (seen.filled - middle) / deviation
+        draws = (_SEEDS[named](rng, z, seen.share, live) for _ in range(count))
+        found = [_about(seen, middle + deviation * seeds, kind) for seeds in draws]
     if data.y is not None:
         found = [_about(seen, _named(seen, means), kind) for _, means, _ in found]
 
@@ -247,8 +249,7 @@ def _of_partition(
 
 def _about(seen: Survey, means: np.ndarray, kind: Covariance) -> Parameters:
     """Equal weights, and each column's variance about the mean that is nearest to each row."""
-    x, (step, deviation, _) = seen.filled, seen.columns
-    origin = np.median(x, 0)
+    x, (origin, step, deviation, _) = seen.filled, seen.columns
     nearest = centres.nearest((x - origin) / deviation, (means - origin) / deviation)
     # The bound is for stray cells.
     errors = np.minimum(abs(x - means[nearest]), 10 * deviation + np.ptp(means, axis=0))

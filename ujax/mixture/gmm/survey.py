@@ -22,6 +22,7 @@ _QUANTILES = 32
 class Columns(NamedTuple):
     """Scales that follow each column's unit, and that no far row or stray cell sets."""
 
+    middle: np.ndarray
     step: np.ndarray  # The resolution: on rounded data, the rounding step.
     deviation: np.ndarray  # The standard deviation.
     width: np.ndarray  # That of a Gaussian as dense, which stays put when clusters move apart.
@@ -44,7 +45,7 @@ def survey(rng: np.random.Generator, data: Source, k: int, size: int, is_even: b
     x = np.asarray(sample.x, float)
     weight = np.ones(len(x)) if sample.weight is None else sample.weight.astype(float)
     columns = _measure(x, thinning=len(data) / len(x))
-    return Survey(sample, _filled(rng, x, columns.width), weight / weight.sum(), columns)
+    return Survey(sample, _filled(rng, x, columns), weight / weight.sum(), columns)
 
 
 def _measure(x: np.ndarray, thinning: float) -> Columns:
@@ -53,19 +54,19 @@ def _measure(x: np.ndarray, thinning: float) -> Columns:
     A sample of one row in ``thinning`` has wider gaps, so a lower quantile stands in.
     """
 
-    def of_column(column: np.ndarray) -> tuple[float, float, float]:
+    def of_column(column: np.ndarray) -> tuple[float, ...]:
         values = scales.bulk(column)
-        gaps = np.diff(values)
+        gaps, middle = np.diff(values), values[len(values) // 2] if len(values) else 0.0
         if not (gaps := np.sort(gaps[gaps > 0])).size:
-            size = abs(values[0]) if values.any() else 1.0
-            return 1e-3 * size, size, size
+            size = abs(middle) or 1.0
+            return middle, 1e-3 * size, size, size
         step = gaps[int((len(gaps) - 1) / (2 * thinning))]
         count = min(_QUANTILES, len(values) - 1)
         spacings = np.diff(values[np.arange(count + 1) * (len(values) - 1) // count])
         spacings = np.sort(spacings[spacings > 0])
         # At its quartiles, a Gaussian's quantile function has a slope of 3.15 σ.
         width = spacings[(len(spacings) - 1) // 2] * len(spacings) / 3.15
-        return step, values.std(), max(width, step)
+        return middle, step, values.std(), max(width, step)
 
     return Columns(*np.array([of_column(column) for column in x.T]).T)
 
@@ -73,9 +74,8 @@ def _measure(x: np.ndarray, thinning: float) -> Columns:
 def _drawn(rng: np.random.Generator, data: Source, k: int, size: int) -> Source:
     """The rows that are farthest from some rough centres, and an even draw of the others."""
     few = np.asarray(data.sample(most=max(_ROUGH_ROWS, 4 * k)).x, float)
-    width = _measure(few, 1).width
-    few = _filled(rng, few, width)
-    origin, length = np.median(few, 0), max(_CELLS_AT_ONCE // max(data.features, k), 1)
+    origin, _, _, width = columns = _measure(few, 1)
+    few, length = _filled(rng, few, columns), max(_CELLS_AT_ONCE // max(data.features, k), 1)
     few, even = (few - origin) / width, np.ones(len(few))
     rough = centres.lloyd(few, even, centres.plus_plus(rng, few, even, k), steps=2)
 
@@ -102,14 +102,14 @@ def _drawn(rng: np.random.Generator, data: Source, k: int, size: int) -> Source:
     return data.part(rows).replace(weight=masses.astype(data.dtype))
 
 
-def _filled(rng: np.random.Generator, x: np.ndarray, width: np.ndarray) -> np.ndarray:
+def _filled(rng: np.random.Generator, x: np.ndarray, columns: Columns) -> np.ndarray:
     """Each NaN takes the cell of a row nearby. One value for them all would look like a cluster."""
     unknown = np.isnan(x)
     if not unknown.any():
         return x
-    middle = np.array([np.median(c[~np.isnan(c)]) if (c == c).any() else 0 for c in x.T])
+    middle = columns.middle
     filled, donors = np.where(unknown, middle, x), rng.permutation(len(x))[:_DONORS]
-    z, seen = (filled - middle) / width, 1.0 - unknown
+    z, seen = (filled - middle) / columns.width, 1.0 - unknown
     distances = z**2 @ seen[donors].T - 2 * z @ z[donors].T + seen @ z[donors].T ** 2
     # A cell that the donor lacks counts as one of an unrelated row.
     distances += (z**2 + np.median(z**2, 0)) * seen @ unknown[donors].T

@@ -14,13 +14,16 @@ from jax import Array, lax
 
 from ujax.numerics.gaussian import density, expansion, missing
 from ujax.numerics.gaussian.density import Evaluated, Gaussians, Moments
+from ujax.numerics.gaussian.expansion import Expansion
 from ujax.numerics.tiles import map_tiles, sum_tiles
 
 # Below this many rows × components × features, the expansion saves less than it costs to compile.
 _DIRECT_WORK = 2**19
 _MOST_FEATURES = 2**14
 _TILE_FLOATS = 2**20
-_TILE_ROWS = 4080  # At a power of two, a tile's rows of features would collide in the cache.
+# XLA would split a longer tile's products among the cores, which have tiles of their own. And at a
+# power of two, a tile's rows of features would collide in the cache.
+_TILE_ROWS = 1040
 
 Evaluate = Callable[[Array], Evaluated]
 # A pass, given a way to evaluate a tile, the rows a tile, and what turns its sums into moments.
@@ -34,11 +37,13 @@ def read(
     x: Array,
     extra: Any = None,
     has_nan: bool | None = None,
+    plan: Expansion | None = None,
 ) -> Any:
     """``function(log_joint, extra)`` for all the rows.
 
     ``log_joint`` is log(weight × density), components × rows. ``extra`` has an entry a row.
     ``has_nan`` says whether ``x`` has NaN cells. None finds out as it runs, and compiles both ways.
+    ``plan`` is what `planned` gave, if many calls share ``g``.
     """
 
     def job(x: Array, extra: Any) -> Run:
@@ -47,11 +52,17 @@ def read(
 
         return run
 
-    return _dispatch(job, has_nan, g, x, extra)
+    return _dispatch(job, has_nan, g, plan, x, extra)
 
 
 def moments(
-    assign: Assign, g: Gaussians, x: Array, extra: Any, weight: Array, has_nan: bool | None = None
+    assign: Assign,
+    g: Gaussians,
+    x: Array,
+    extra: Any,
+    weight: Array,
+    has_nan: bool | None = None,
+    plan: Expansion | None = None,
 ) -> tuple[Moments, Array]:
     """Each component's moments, and the weighted sum of a number a row.
 
@@ -70,7 +81,13 @@ def moments(
 
         return run
 
-    return _dispatch(job, has_nan, g, x, extra, weight)
+    return _dispatch(job, has_nan, g, plan, x, extra, weight)
+
+
+def planned(g: Gaussians, rows: int) -> Expansion | None:
+    """The expansion for calls on so many complete ``rows``, if it pays."""
+    pays = expansion.feature_count(g) <= min(8 * g.means.size, _MOST_FEATURES)
+    return expansion.expand(g) if pays and rows * g.means.size > _DIRECT_WORK else None
 
 
 def fill(assign: Callable[[Array], Array], g: Gaussians, x: Array) -> Array:
@@ -131,7 +148,13 @@ def _tile_rows(floats_a_row: int) -> int:
 
 
 def _choose(
-    job: Callable[..., Run], has_nan: bool | None, plain: bool, g: Gaussians, x: Array, *rest: Any
+    job: Callable[..., Run],
+    has_nan: bool | None,
+    plain: bool,
+    g: Gaussians,
+    plan: Expansion | None,
+    x: Array,
+    *rest: Any,
 ) -> Any:
     run = job(x, *rest)
 
@@ -140,14 +163,13 @@ def _choose(
         return run(evaluate, _rows_with_nan(g), lambda sums: sums)
 
     def without_nan() -> Any:
-        pays = expansion.feature_count(g) <= min(8 * g.means.size, _MOST_FEATURES)
-        is_small = len(x) * g.means.size <= _DIRECT_WORK
-        if plain or not pays or is_small:
-            size = len(x) if is_small else _tile_rows(g.means.size)
+        frame = None if plain else plan or planned(g, len(x))
+        if frame is None:
+            size = len(x) if len(x) * g.means.size <= _DIRECT_WORK else _tile_rows(g.means.size)
             return run(partial(density.evaluate, g), size, lambda sums: sums)
-        plan = expansion.expand(g)
         size = _tile_rows(expansion.feature_count(g) + len(g.means))
-        return run(partial(expansion.evaluate, g, plan), size, partial(expansion.recentre, g, plan))
+        evaluate = partial(expansion.evaluate, g, frame)
+        return run(evaluate, size, partial(expansion.recentre, g, frame))
 
     if has_nan is None:
         # The checkpoint keeps a gradient on complete rows from storing the other branch's loops.
