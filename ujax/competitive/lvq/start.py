@@ -78,8 +78,11 @@ def init(
         )
     else:
         prototypes = seeding.given(start, k, data)
-    blank: Any = np.repeat(names, per_class), np.zeros(k, dtype), np.int32(0)
-    return cells.placed(State(prototypes, *blank, hyper, variant, header=data.header))  # type: ignore[arg-type,call-arg]
+    labels, credit, step = cells.placed(
+        (np.repeat(names, per_class), np.zeros(k, dtype), np.int32(0))
+    )
+    hyper, header = cells.placed((hyper, data.header))
+    return State(prototypes, labels, credit, step, hyper, variant, header=header)
 
 
 def labelled(data: Source) -> Source:

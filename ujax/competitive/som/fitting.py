@@ -10,12 +10,11 @@ from ujax.competitive import lattice as lattices
 from ujax.competitive.som import batch_map
 from ujax.competitive.som.by_row import update_by_row
 from ujax.competitive.som.rule import Info, State, update
-from ujax.competitive.som.start import BATCH_MAP_STEPS, init
+from ujax.competitive.som.start import BATCH_MAP_STEPS, Course, init
 from ujax.core import fitting, validation
 from ujax.core.batch import Batch
 from ujax.core.history import History
 from ujax.core.loops import converge, train
-from ujax.core.schedules import Schedule
 from ujax.core.tracing import is_traced
 from ujax.core.validation import Data
 from ujax.numerics import sequential
@@ -30,8 +29,8 @@ def fit(
     grid: int | tuple[int, ...],
     *,
     weight: Any = None,
-    sigma: Schedule | None = None,
-    learning_rate: Schedule | None = None,
+    sigma: Course | None = None,
+    learning_rate: Course | None = None,
     start: Any = "pca",
     epochs: int | None = None,
     batch_size: Any = "auto",
@@ -63,7 +62,7 @@ def fit(
         shrinks = plan.steps > 1 and (sigma is None or isinstance(sigma, tuple))
         rule = batch_map.rule(key, state, data, sampled=shrinks and isinstance(start, str))
         if is_traced(state, data, key) and not has_tol:  # Gradients pass through a known length.
-            watch = {name: plan.options.get(name) for name in ("monitor", "patience", "checkpoint")}
+            watch = {n: v for n, v in plan.options.items() if n not in ("max_steps", "tol")}
             return train(rule, state, data, epochs=plan.steps, batch_size=None, **watch)
         return plan.run(rule, state, data, key)
 

@@ -115,6 +115,7 @@ def apply(state: State, won: Statistics) -> tuple[State, Info]:
 def _move(state: State, pull: Statistics) -> tuple[State, Info]:
     """Move each unit toward the mean of the rows that pull on it, or all the way there."""
     if state.past is None:
+        assert state.hyper.learning_rate is not None
         rate = schedules.at(state.hyper.learning_rate, state.step)
         w, past = state.prototypes + delta(pull, rate), None
     else:

@@ -21,6 +21,9 @@ BATCH_MAP_STEPS = 24
 _ROWS = 512  # A start measures the data on so many.
 _POWER_STEPS = 12
 
+Course = Schedule | tuple[ArrayLike, ArrayLike]
+"""A schedule, or a pair (first, last)."""
+
 
 def init(
     key: Array,
@@ -32,8 +35,8 @@ def init(
     periodic: bool = False,
     neighborhood: Neighborhood = "gaussian",
     metric: units.Metric = "euclidean",
-    sigma: Schedule | None = None,
-    learning_rate: Schedule | None = (0.5, 0.01),
+    sigma: Course | None = None,
+    learning_rate: Course | None = (0.5, 0.01),
     steps: int | None = None,
     start: Any = "pca",
     memory: ArrayLike = 0.0,
@@ -79,7 +82,7 @@ def init(
         side = max(sheet.rows, sheet.columns)
         sigma = side / (4 if neighborhood == "gaussian" else 2), min(1, side / 8)
 
-    def schedule(name: str, value: Schedule, shape: schedules.Shape) -> Schedule:
+    def schedule(name: str, value: Any, shape: schedules.Shape) -> Schedule:
         if isinstance(value, tuple) and len(value) == 2:
             first, last = (validation.scalar(name, end, dtype) for end in value)
             span = dtype.type(max(validation.size("steps", steps) - 1, 1))

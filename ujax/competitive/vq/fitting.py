@@ -80,7 +80,7 @@ def _by_lloyd(
     start = init(key, data, k, memory=0.0 if memory is None else memory, **options)
     start = revive(start, data) if is_given else start
     state, history = plan.run(lloyd.Lloyd(np.int32(plan.steps), noise.seed(key)), start, data, key)
-    books = state.codebooks
+    books: Any = state.codebooks
     if is_given:  # Noisy steps can undo a start that was good already.
         before, after = (
             passes.total(lloyd.statistics, s, data).error.sum(1) for s in (start, state)

@@ -5,6 +5,7 @@ stride falls from overshooting the mean to stopping short, which calms the noise
 are farthest out would be too loud in one part and missed in the others, so every part has them.
 """
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -72,7 +73,8 @@ class Lloyd(Summed):
         return _Parts(_deal(self.seed, data, state, length), self.steps), []
 
 
-class _Parts(NamedTuple):
+@dataclasses.dataclass
+class _Parts:
     blocks: list[list[Batch]]
     steps: int
 
