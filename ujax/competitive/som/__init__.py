@@ -5,6 +5,7 @@
 
 from ujax.competitive.som.by_row import update_by_row
 from ujax.competitive.som.fitting import fit
+from ujax.competitive.som.merging import metaclusters
 from ujax.competitive.som.readouts import (
     component_planes,
     encode,
@@ -41,6 +42,7 @@ __all__ = [
     "hits",
     "impute",
     "init",
+    "metaclusters",
     "neighborhood",
     "predict",
     "quantization_error",

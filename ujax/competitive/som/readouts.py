@@ -68,7 +68,7 @@ def unit_errors(state: State, x: Data) -> tuple[Array, Array]:
 
 def hits(state: State, x: Data) -> Array:
     """How many rows each unit wins or, if they have weights, how much weight."""
-    data = _rows(state, x)
+    data = rows_for(state, x)
     tally = _tally(state, data)
     return cells.placed(tally.rows if data.weight is None else tally.mass)
 
@@ -102,7 +102,7 @@ def unit_labels(state: State, x: Data, y: Any = None) -> Array:
     classes, y = np.unique(y[voting], return_inverse=True)
     votes = np.zeros((state.lattice.units, len(classes)))
     np.add.at(votes, (winner[voting], y), 1 if data.weight is None else data.weight[voting])
-    return as_nearest(state, classes[votes.argmax(1)], votes.any(axis=1))
+    return as_nearest(state, classes[votes.argmax(1)], votes.sum(1) > 0)
 
 
 def as_nearest(state: State, labels: np.ndarray, known: np.ndarray) -> Array:
@@ -163,12 +163,13 @@ class _Count(Struct):
         return sum_tiles(of_tile, x, weight, units.summed_rows(*state.prototypes.shape))
 
 
-def _rows(state: State, x: Data) -> Source:
+def rows_for(state: State, x: Data) -> Source:
+    """Checked rows and their weights, without any targets."""
     return validation.dataset(x.replace(y=None) if isinstance(x, Batch | Source) else x, like=state)
 
 
 def _tally(state: State, x: Data, second: bool = False) -> _Tally:
-    data = _rows(state, x)
+    data = rows_for(state, x)
     return passes.total(_Count(data.has_nan is not False, second), state, data)
 
 
