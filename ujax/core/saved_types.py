@@ -35,7 +35,7 @@ TYPES = {
     "som.State": "competitive.som:State",
     "vq.Info": "competitive.vq:Info",
     "vq.State": "competitive.vq:State",
-    "vq_training.Progress": "competitive.vq_training:Progress",
+    "vq_training.Progress": "competitive.vq.lloyd:Progress",
     "wta.Hyper": "competitive.wta:Hyper",
     "wta.Info": "competitive.wta:Info",
     "wta.State": "competitive.wta:State",
