@@ -11,6 +11,7 @@ from sklearn.mixture import GaussianMixture
 import ujax
 from contract import assert_close, contract
 from ujax import gmm, plot
+from ujax.mixture.gmm.covariance import raise_to_floor
 from ujax.plot.mixtures import ellipses
 
 KINDS = ["full", "tied", "diag", "spherical"]
@@ -198,6 +199,18 @@ def test_the_variance_floor_is_neither_absolute_nor_a_share_of_the_whole(key, ki
         x = np.repeat(np.float32([-1, 1, 20000, 20002]), 50) * np.float32(scale)
         state, _ = gmm.fit(key, x, 2, covariance=kind, restarts=1)
         np.testing.assert_allclose(state.covariances, scale**2, rtol=2e-3 if scale < 1 else 1e-6)
+
+
+@pytest.mark.parametrize("width", [2, 9, 40])
+def test_the_floor_raises_just_the_eigenvalues_below_it(rng, width):
+    axes = np.linalg.qr(rng.normal(size=(4, width, width)))[0]
+    values = rng.choice([0, 0.3, 0.99, 1, 1.01, 2, 50, 1000], (4, 1, width))
+    unit = 10.0 ** rng.integers(-3, 4, width)
+    units = np.outer(unit, unit)
+    wide = np.float32((axes * values) @ axes.mT * units)
+    found = raise_to_floor("full", wide, np.float32(unit**2), np.zeros((4, width), np.float32))
+    expected = (axes * values.clip(1)) @ axes.mT
+    np.testing.assert_allclose(np.asarray(found) / units, expected, atol=2e-3)
 
 
 def test_close_values_far_from_the_origin_stay_apart(key):

@@ -4,7 +4,6 @@ A state stores them as scikit-learn does. The kernels take matrices or diagonals
 axis of length k, or 1 when tied.
 """
 
-from functools import partial
 from typing import Any, Literal
 
 import jax.numpy as jnp
@@ -12,7 +11,8 @@ import numpy as np
 from jax import Array, lax
 
 from ujax.core.tracing import namespace
-from ujax.numerics.gaussian.density import diagonals, factorize, one_by_one, product
+from ujax.numerics.gaussian.density import diagonals, factorize, product
+from ujax.numerics.sums import dot
 
 Covariance = Literal["full", "tied", "diag", "spherical"]
 
@@ -86,14 +86,28 @@ def raise_to_floor(kind: Covariance, wide: Array, floor: Array, summed: Array) -
     unit = jnp.sqrt(floor)[:, :, None] * jnp.sqrt(floor)[:, None]
     scaled, identity = lax.stop_gradient(wide / unit), np.eye(features, dtype=wide.dtype)[None]
 
-    def shortfall() -> Array:
-        # Rounding hides the small eigenvalues λ of a matrix, but not the large ones of (1 + λ)⁻¹.
-        whitening = factorize(scaled + identity)[1]
-        inverse = product("kli,klj->kij", whitening, whitening)
-        values, vectors = one_by_one(partial(jnp.linalg.eigh, symmetrize_input=False), inverse)
-        lacking = 2 - 1 / jnp.maximum(values, 0.5)
-        return product("kil,kjl->kij", vectors * lacking[:, None], vectors)
+    # Rounding hides the small eigenvalues λ of a matrix, but not the large ones of (1 + λ)⁻¹.
+    whitening = factorize(scaled + identity)[1]
 
-    is_above = jnp.isfinite(factorize(scaled - identity)[1]).all()
+    def shortfall() -> Array:
+        below = _positive_subspace(2 * product("kli,klj->kij", whitening, whitening) - identity)
+        return dot(dot(below, identity - scaled), below)
+
+    is_above = (jnp.square(whitening).sum((1, 2)) < 0.5).all()  # That is Σ (1 + λ)⁻¹.
     wide += unit * lax.cond(is_above, lambda: jnp.zeros_like(wide), shortfall)
     return (wide + wide.mT) / 2
+
+
+def _positive_subspace(matrices: Array) -> Array:
+    """Projectors onto the eigenvectors of positive eigenvalues, which must be within ±1.7.
+
+    The Newton-Schulz iteration takes each eigenvalue to its sign, unless it is within 0.001 of 0.
+    It is all products, where `eigh` would take a tenth of a second to load LAPACK.
+    """
+
+    def sharpen(step: Array, signs: Array) -> Array:
+        signs = signs * jnp.where(step < 9, 1.5, 1).astype(signs.dtype)  # Overshooting is faster.
+        return 1.5 * signs - 0.5 * dot(signs, dot(signs, signs))
+
+    signs = lax.fori_loop(0, 15, sharpen, matrices / 1.5)
+    return (signs + np.eye(signs.shape[1], dtype=signs.dtype)[None]) / 2

@@ -20,6 +20,7 @@ from ujax.mixture.gmm.start import Starts, counted, init, starts, with_classes
 from ujax.mixture.gmm.state import State
 from ujax.mixture.gmm.steps import lean_update
 
+_SMALL_CELLS = 2**15
 _RACE_STEPS = 60
 _LEAD = 1e-4  # In nats a row. With less, a later start has only found the same fit.
 
@@ -40,7 +41,7 @@ def fit(
 ) -> tuple[State, History]:
     """Fit a mixture of ``k`` Gaussians to ``x``. The history is that of EM on all the rows.
 
-    Here ``tol`` is 1e-4 by default.
+    Here ``tol`` is 1e-4 by default, or 1e-5 on a small table, where steps cost next to nothing.
 
     Args:
         key: Draws the starts.
@@ -56,7 +57,8 @@ def fit(
     """
     key, k = validation.key(key), validation.size("k", k)
     data = with_classes(validation.dataset(x, y, weight, missing=True, mesh=mesh), k)
-    plan = fitting.plan(options, len(data), batch_size, epochs, tol=1e-4)
+    tol = 1e-5 if len(data) * data.features <= _SMALL_CELLS else 1e-4
+    plan = fitting.plan(options, len(data), batch_size, epochs, tol=tol)
     fitting.keys(key, restarts)  # For its checks.
     if not plan.is_full_batch:
         options.setdefault("memory", schedules.decay(0.5, 1.0, plan.steps, shape="linear"))

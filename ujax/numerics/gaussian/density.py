@@ -71,7 +71,7 @@ def multiply(matrices: Array, columns: Array) -> Array:
     return dot(matrices, columns)
 
 
-def one_by_one(lapack: Callable[[Array], Any], matrices: Array) -> Any:
+def _one_by_one(lapack: Callable[[Array], Any], matrices: Array) -> Any:
     """A routine of LAPACK's on one matrix or a stack.
 
     Given a stack, it would wait for XLA's threads, and for ever if each of those did the same.
@@ -83,10 +83,10 @@ def factorize(covariances: Array) -> tuple[Array, Array]:
     """The Cholesky factors of matrices, and their inverses."""
     if (d := covariances.shape[-1]) <= _WIDEST_BY_ELIMINATION:
         return _eliminated(covariances)
-    factor = one_by_one(partial(jnp.linalg.cholesky, symmetrize_input=False), covariances)
+    factor = _one_by_one(partial(jnp.linalg.cholesky, symmetrize_input=False), covariances)
     identity = jnp.eye(d, dtype=factor.dtype)
     if d > _WIDEST_BY_PRODUCTS:
-        return factor, one_by_one(partial(solve_triangular, b=identity, lower=True), factor)
+        return factor, _one_by_one(partial(solve_triangular, b=identity, lower=True), factor)
 
     # LAPACK's solver wakes threads that then spin beside XLA's, at more cost than the solve. So
     # invert diagonal blocks of doubling size: [A 0; B C]⁻¹ has -C⁻¹ B A⁻¹ in its corner.
@@ -133,7 +133,7 @@ def prepare(weights: Array, means: Array, covariances: Array) -> Gaussians:
         whitening = 1 / factor
     else:
         factor, whitening = factorize(covariances)
-        pivots = diagonals(factor)
+        pivots = 1 / diagonals(whitening)  # So that most programs never write the factor out.
     log_weights = jnp.where(weights > 0, jnp.log(jnp.where(weights > 0, weights, 1)), -jnp.inf)
     log_peak = log_weights - (jnp.log(pivots) + LOG_2PI / 2).sum(1)
     return Gaussians(weights, means, factor, whitening, log_peak)
