@@ -1,4 +1,6 @@
+import jax
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.datasets import load_digits, load_wine
 from sklearn.linear_model import LinearRegression
@@ -88,3 +90,37 @@ def test_a_flag_beside_a_huge_column_and_labels_as_a_column(key, rng):
     x = np.stack([1e7 * rng.normal(size=200), flag], axis=1)
     state, _ = readout.fit(key, x, flag[:, None])
     np.testing.assert_array_equal(readout.predict(state, x), flag)
+
+
+@pytest.mark.parametrize("options", [{}, {"learning_rate": 0.1}])
+def test_weights_in_any_unit_give_weighted_least_squares(key, rng, options):
+    x, weight = rng.normal(size=(200, 3)), rng.uniform(0.1, 3, 200)
+    y = x @ [1, 2, 3] + (weight > 1)
+    expected = LinearRegression().fit(x, y, weight).predict(x)
+    for unit in (1e-6, 1e6):
+        state, _ = readout.fit(key, x, y, weight=unit * weight, batch_size=None, **options)
+        np.testing.assert_allclose(readout.predict(state, x), expected, atol=2e-3)
+
+
+def test_labels_are_read_as_everywhere(key, rng):
+    x = rng.normal(size=(200, 3))
+    y, hidden = (x[:, 0] > 0).astype(int), np.arange(200) % 2 == 0
+    expected = readout.fit(key, x[~hidden], y[~hidden])[0].weights
+    masked = np.ma.masked_array(np.where(hidden, 1 - y, y), hidden)
+    for labels in (masked, pd.Series(y, dtype="Int64").mask(hidden)):
+        np.testing.assert_allclose(readout.fit(key, x, labels)[0].weights, expected, atol=1e-6)
+    with pytest.raises(ValueError, match="-1 means unlabelled"):
+        readout.fit(key, x, 2 * y - 1)
+    with pytest.raises(ValueError, match=r"of y spans only.*Subtract"):
+        readout.fit(key, x, 1.7e12 + 1e4 * x[:, 0])
+
+
+@pytest.mark.parametrize("far", [1e3, 1e6])
+@pytest.mark.parametrize("rows", [200, 2000])
+def test_a_far_row_on_the_plane_changes_nothing(key, rng, far, rows):
+    x = rng.normal(size=(rows, 4))
+    x[7, :3] = far
+    y = x @ [1, -2, 3, 1] + 0.1 * rng.normal(size=rows)
+    expected = LinearRegression(tol=0).fit(x, y).predict(x[8:])
+    for fit in (readout.fit, jax.jit(readout.fit)):
+        np.testing.assert_allclose(readout.predict(fit(key, x, y)[0], x[8:]), expected, atol=0.05)

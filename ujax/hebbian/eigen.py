@@ -9,6 +9,7 @@ from ujax.numerics.sums import divide, dot
 
 _WIDE = 2**13  # From this many cells, matrix products beat LAPACK, whose threads also fight XLA's.
 _MOST_PASSES = 8
+_MOST_SUBSTITUTED = 128  # Rows, beyond which a loop is too slow.
 _Loop = tuple[Array, Array, Array, Array]
 
 
@@ -55,7 +56,19 @@ def cholesky(products: Array, power: Array, extra: Array) -> tuple[Array, Array]
     shrink = 1e3 * jnp.finfo(products.dtype).eps
     matrix = (1 - shrink) * products + jnp.diag(shrink * power + extra)
     lower = lax.linalg.cholesky(matrix, symmetrize_input=False)
-    return lower, solve_triangular(lower, jnp.eye(len(lower), dtype=lower.dtype), lower=True)
+    return lower, _inverse(lower)
+
+
+def _inverse(lower: Array) -> Array:
+    """By forward substitution. LAPACK's leaves threads spinning all through the next pass."""
+    unit = jnp.eye(len(lower), dtype=lower.dtype)
+    if len(lower) > _MOST_SUBSTITUTED:
+        return solve_triangular(lower, unit, lower=True)
+
+    def add_row(i: Array, inverse: Array) -> Array:
+        return inverse.at[i].set((unit[i] - dot(lower[i], inverse)) / lower[i, i])
+
+    return lax.fori_loop(0, len(lower), add_row, jnp.zeros_like(lower))
 
 
 def _reduce(rows: Array) -> tuple[Array, Array]:

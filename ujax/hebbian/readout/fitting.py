@@ -3,12 +3,16 @@
 import functools
 from typing import Any, Literal
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
-from ujax.core import cells, fitting, limits, schedules, targets, validation
+from ujax.competitive import strays
+from ujax.core import cells, fitting, limits, passes, schedules, targets, validation
+from ujax.core.batch import Batch
 from ujax.core.history import History
 from ujax.core.loops import converge, train
 from ujax.core.schedules import Schedule
@@ -19,7 +23,7 @@ from ujax.hebbian.readout.rule import Hyper, State, update
 from ujax.hebbian.start import centred
 from ujax.numerics.running import Mean
 
-_SAMPLE_ROWS = 1024
+_SAMPLE_ROWS = 256
 
 
 def init(
@@ -98,6 +102,7 @@ def fit(
     data, classes = _with_targets(validation.dataset(x, y, weight, mesh=mesh), classes)
     has_rate = options.get("learning_rate") is not None
     size: Any = (32 if has_rate else None) if str(batch_size) == "auto" else batch_size
+    data = data if has_rate else _with_far_rows_capped(data)
     if has_rate or size is not None or (epochs is not None and options.get("tol") is None):
         plan = fitting.mini_batches(options, len(data), size, epochs)
     else:
@@ -110,6 +115,29 @@ def _with_targets(data: Source, classes: int | None) -> tuple[Source, int | None
     classes = None if classes is None else validation.size("classes", classes)
     data, classes = targets.outputs(data, classes)
     return targets.labelled(data), classes
+
+
+def _with_far_rows_capped(data: Source) -> Source:
+    """Lighten each far row until it has only some ten times the spread of all the others.
+
+    The fit still passes through it. At its full weight it would set the scale of the ridge and of
+    the rounding errors, which would then drown the other rows.
+    """
+    rows = data.sample(most=_SAMPLE_ROWS)
+    weight = np.ones(len(rows), data.dtype) if rows.weight is None else rows.weight
+    middle, apart, usual = jax.lax.stop_gradient(strays.fence(rows.x, weight))
+    if rows is not data:
+        apart = data.joined(passes.each(_squared_distances, middle, data))
+    xp, weight = namespace(data), 1 if data.weight is None else data.weight
+    is_far = apart > usual
+    if xp is np and not is_far.any():
+        return data
+    most = xp.where(is_far, data.mass / 4 * (usual / xp.where(is_far, apart, 1)), np.inf)
+    return data.replace(weight=xp.minimum(weight, most).astype(data.dtype))
+
+
+def _squared_distances(middle: Array, batch: Batch) -> Array:
+    return jax.lax.stop_gradient(jnp.sum((batch.x - middle) ** 2, axis=1))
 
 
 def _mean(data: Source, classes: int | None) -> Any:
