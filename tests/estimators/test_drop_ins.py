@@ -1,6 +1,8 @@
 """KMeans, GaussianMixture and Sanger beside scikit-learn's own."""
 
 import pickle
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -9,6 +11,7 @@ from sklearn import cluster, decomposition, mixture
 from sklearn.base import clone
 from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import adjusted_rand_score
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -54,6 +57,13 @@ def test_kmeans_calls_a_callable_start():
 
     ours, theirs = (m(3, init=first_rows, n_init=1).fit(X + 1e6) for m in (KMeans, cluster.KMeans))
     np.testing.assert_allclose(ours.cluster_centers_, theirs.cluster_centers_, rtol=0, atol=1e-4)
+
+
+def test_each_of_n_init_calls_a_callable_start_and_the_best_is_kept():
+    rows = np.float64([0, 1, 10, 11, 20, 21])[:, None]
+    starts = iter([[0, 1, 15], [0, 10, 20], [5, 20, 21]])
+    model = KMeans(3, init=lambda x, k, random_state: np.c_[next(starts)], n_init=3).fit(rows)
+    assert model.inertia_ == 1.5 and next(starts, None) is None
 
 
 def test_a_stream_gives_each_centre_the_mean_of_all_its_rows():
@@ -166,6 +176,31 @@ def test_a_mixture_takes_scikit_learns_steps(kind):
     np.testing.assert_allclose(stepwise.means_, theirs.means_, atol=2e-3)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_the_default_mixture_finds_what_scikit_learn_finds_among_noise_columns(seed):
+    group = np.arange(600) % 3
+    x = np.random.default_rng(seed).normal(size=(600, 11))
+    x[:, 0] += 10 * group
+    assert adjusted_rand_score(GaussianMixture(3, random_state=seed).fit_predict(x), group) == 1
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_mixture_ignores_no_argument():
+    start = {"means_init": X[[0, 60, 120]], "weights_init": [0.2, 0.3, 0.5]}
+    start |= {"precisions_init": np.tile(np.eye(4), (3, 1, 1)), "reg_covar": 1e-3}
+    ours, theirs = (m(3, **start) for m in (GaussianMixture, mixture.GaussianMixture))
+    warm = {"warm_start": True, "reg_covar": 0.5, "max_iter": 3}
+    for changes in ({"max_iter": 80, "tol": 0}, warm):
+        for model in (ours, theirs):
+            model.set_params(**changes).fit(X)
+        names = "means_", "covariances_", "n_iter_", "converged_", "lower_bound_", "lower_bounds_"
+        assert_same(ours, theirs, names, tolerance=2e-3)
+    assert GaussianMixture(3, tol=0, max_iter=80).fit(X).n_iter_ == 80
+    unmoved = GaussianMixture(3, max_iter=0, **start).fit(X)
+    np.testing.assert_allclose(unmoved.means_, start["means_init"], rtol=1e-6)
+    assert (unmoved.n_iter_, unmoved.converged_, unmoved.lower_bound_) == (0, False, -np.inf)
+
+
 def test_the_default_mixture_does_not_depend_on_the_unit():
     model = GaussianMixture(3, init_params="k-means++", random_state=0)
     usual, tiny = (clone(model).fit(X * unit) for unit in (1, 1e-5))
@@ -204,3 +239,9 @@ def test_sanger_finds_the_principal_components_of_weighted_rows():
 def test_an_error_names_the_estimators_own_argument(model, message):
     with pytest.raises(ValueError, match=message):
         model.fit(X)
+
+
+def test_the_drop_ins_import_no_networks():
+    script = "import sys; from ujax.sklearn import GaussianMixture, KMeans, Sanger; "
+    script += "assert not {'flax', 'numpyro', 'optax'} & sys.modules.keys()"
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -13,6 +13,8 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.utils import estimator_checks
 
 import ujax.sklearn as estimators
+from contract import assert_close
+from ujax.core.source import Source
 
 EPOCH = 1_700_000_000_000
 GROUP = np.arange(96) // 32
@@ -135,6 +137,66 @@ def test_columns_are_known_by_name(name):
         frame = model.set_output(transform="pandas").transform(TABLE[3:])
         assert frame.columns[0] == f"{name.lower()}0"
         assert frame.index[0] == 3
+
+
+@each()
+def test_a_date_column_is_refused(name):
+    model, dates = make(name), TABLE.assign(time=pd.to_datetime(TIME, unit="ms"))
+    for table in (dates, dates[["time"]], dates[["time"]].to_numpy()):
+        with pytest.raises(ValueError, match="dates"):
+            model.fit(table, targets(model))
+
+
+@each(slow=[*NETWORKS, "AnomalyDetector"])
+def test_a_new_row_count_compiles_nothing(name, no_compiles):
+    y = targets(make(name))
+
+    def use(first):
+        output(make(name).fit(TABLE[first:], None if y is None else y[first:]), TABLE[2 * first :])
+
+    use(1)
+    with no_compiles():
+        use(4)
+
+
+@each(but=["AnomalyDetector"], slow=NETWORKS)
+def test_the_unit_of_the_weights_does_not_matter(name):
+    weight, y = 1 + np.arange(96) % 3, targets(make(name))
+
+    def learn(unit):
+        model = make(name).fit(TABLE, y, sample_weight=unit * weight)
+        moved = TABLE + np.array([1000, 1])
+        return learned(model.partial_fit(moved, y, sample_weight=2 * unit * weight).state_)
+
+    assert_close(learn(2.0**-10), learn(2.0**10), 1e-3)
+
+
+@each("KMeans", "CompetitiveLearning")
+def test_partial_fit_honours_the_mesh(name, mesh, monkeypatch):
+    alone, split = (pickle.loads(pickle.dumps(fitted(name))) for _ in range(2))
+    alone.partial_fit(TABLE + 1)
+    seen, across = [], Source.across
+    monkeypatch.setattr(Source, "across", lambda rows, on: seen.append(on) or across(rows, on))
+    split.set_params(mesh=mesh).partial_fit(TABLE + 1)
+    assert seen == [mesh]
+    assert_close(learned(split.state_), learned(alone.state_))
+
+
+@each("LVQ", "ExpertsClassifier", "ExpertsRegressor", "M2Classifier", slow=NETWORKS)
+def test_masked_and_missing_targets_are_unlabelled(name):
+    hidden, truth = np.arange(96) % 2 == 0, TIME if name == "ExpertsRegressor" else GROUP + 1
+    masked = np.ma.masked_array(np.where(hidden, truth[::-1] + 7, truth), hidden)
+    nullable = pd.Series(truth, dtype="Int64").mask(hidden)
+    models = [make(name).fit(TABLE, y) for y in (masked, nullable)]
+    np.testing.assert_array_equal(*map(output, models))
+    for model, y in zip(models, (masked, nullable), strict=True):
+        assert model.score(TABLE, y) > 0.95
+        assert is_regressor(model) or model.classes_.dtype.kind == "i"
+
+
+def test_contamination_may_be_auto():
+    model = estimators.AnomalyDetector("auto", random_state=0).fit(TABLE)
+    assert model.offset_ == fitted("AnomalyDetector").offset_
 
 
 @each()

@@ -16,7 +16,7 @@ class AnomalyDetector(OutlierMixin, Adapter):
     """`ujax.anomaly`, with scikit-learn's signs: outliers are -1, and score lowest.
 
     `predict` flags the share ``contamination`` of fresh rows like the training rows. `fit_predict`
-    judges the training rows themselves, each by mixtures that never saw it. "auto" is 0.05.
+    judges the training rows themselves, each by mixtures that never saw it.
     """
 
     contamination: float | str = 0.05
@@ -53,7 +53,4 @@ class AnomalyDetector(OutlierMixin, Adapter):
     def _fit(self, data: Batch) -> tuple[Any, Any]:
         if len(data.x) == 1:
             raise ValueError("X has 1 sample, which shows nothing of what is normal. Add rows.")
-        options = self._options()
-        if str(self.contamination) == "auto":
-            del options["contamination"]
-        return anomaly.fit(self._key(), data, **options)
+        return super()._fit(data)

@@ -90,6 +90,8 @@ class Adapter(BaseEstimator):
             self.shift_, self._weights_seen = self._shift(x, weight), np.zeros(2)
         seen = (len(x), len(x)) if weight is None else (weight.sum(), np.count_nonzero(weight))
         self._weights_seen = self._weights_seen + seen
+        if first:  # The unit of the running sums, in a rule whose `fit` rescales the weights.
+            self._first_weight = self._mean_weight
         y = self._targets(y, len(x), weight, first)
         return Batch(shifts.subtract(x, self.shift_), y, weight)
 

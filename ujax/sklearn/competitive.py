@@ -78,7 +78,6 @@ class SelfOrganizingMap(Prototypes):
 
     def _fit(self, data: Batch) -> tuple[Any, Any]:
         start = self._start(self.init, data, int(np.prod(self.grid)))
-        self._first_weight = self._mean_weight  # The unit of the batch map's running sums.
         return som.fit(self._key(), data, **self._options() | {"start": start})
 
     def _resume(self, state: Any, data: Batch) -> Any:
@@ -137,7 +136,8 @@ class VectorQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Iterati
     def _resume(self, state: Any, data: Batch) -> Any:
         books = state.codebooks
         hyper = books.hyper.replace(memory=cells.placed(np.ones_like(books.hyper.memory)))
-        return self._pass(vq.update, state.replace(codebooks=books.replace(hyper=hyper)), data)
+        state = state.replace(codebooks=books.replace(hyper=hyper))
+        return self._pass(vq.update, state, data, unit=self._first_weight)
 
 
 @dataclass(eq=False, repr=False)

@@ -18,7 +18,6 @@ from ujax.core.loops import converge, train
 from ujax.core.source import Source
 from ujax.mixture import gmm
 from ujax.mixture.gmm import covariance
-from ujax.mixture.gmm.partitions import USUAL_COUNT
 from ujax.mixture.gmm.steps import lean_update
 from ujax.sklearn.base import Iterative, with_hyper
 
@@ -161,19 +160,19 @@ class GaussianMixture(DensityMixin, Iterative):
         restarts, options = validation.size("n_init", self.n_init), self._shape_options()
         rows = validation.dataset(data, missing=True, mesh=self._loop()["mesh"])
         start: Any = _STARTS[self.init_params]
-        given = [self.weights_init, self.means_init, self.precisions_init]
-        if start == "k-means" and self.max_iter and all(each is None for each in given):
-            restarts = max(restarts, USUAL_COUNT)
-            fit = gmm.fit(key, rows, k, restarts=restarts, **options, **self._loop())
-            return self._to_the_end(*fit, rows)
         if self.means_init is not None:  # Nothing is then left to chance.
             start = self._given("means_init", self.means_init, (k, rows.features)) - self.shift_
             restarts = 1
-        states = (
-            gmm.init(each, rows, k, start=start, **options) for each in fitting.keys(key, restarts)
-        )
-        fits = (self._converge(self._with_given_shapes(state), rows) for state in states)
-        return fitting.best(fits, lambda fit: float(fit[0].loss))
+        given = self.weights_init, self.means_init, self.precisions_init
+        is_default = self.init_params == "kmeans" and all(each is None for each in given)
+
+        def fit(key: Any) -> tuple[Any, Any]:
+            if is_default and self.max_iter:
+                return self._to_the_end(*gmm.fit(key, rows, k, **options, **self._loop()), rows)
+            state = gmm.init(key, rows, k, start=start, **options)
+            return self._converge(self._with_given_shapes(state), rows)
+
+        return fitting.best(map(fit, fitting.keys(key, restarts)), lambda fit: float(fit[0].loss))
 
     def _go_on(self, rows: Source) -> tuple[Any, Any]:
         """From the last fit's parameters, under today's arguments."""
