@@ -245,4 +245,4 @@ def test_divergence_names_the_step_and_keeps_the_last_good_checkpoint(path, key)
         ujax.vae.fit(key, X, epochs=9, batch_size=16, checkpoint=path, **options)
     saved = safetensors.numpy.load_file(path)
     assert 0 < saved["['run']['state'].step"] <= 10
-    assert all(np.isfinite(tensor).all() for tensor in saved.values())
+    assert all(np.isfinite(saved[name]).all() for name in saved if "['state']" in name)

@@ -114,9 +114,11 @@ def test_a_released_choice_of_k_opens_with_higher_scores_better():
     clusters, mixtures = (ujax.load(FOLDER / f"{name}.selection") for name in ("kmeans", "gmm"))
     for chosen in (clusters, mixtures):
         assert chosen.ks[chosen.scores.argmax()] == chosen.k
-    assert clusters.inertia[1] == pytest.approx(ujax.kmeans.inertia(clusters.state, X), rel=1e-4)
+    assert clusters.inertia[1] == pytest.approx(
+        float(ujax.kmeans.inertia(clusters.state, X)), rel=1e-4
+    )
     assert mixtures.covariance == mixtures.state.covariance
-    assert -mixtures.scores.max() == pytest.approx(ujax.gmm.bic(mixtures.state, X), rel=1e-3)
+    assert -mixtures.scores.max() == pytest.approx(float(ujax.gmm.bic(mixtures.state, X)), rel=1e-3)
 
 
 def test_the_state_of_a_large_released_k_means_run_is_salvaged(key, tmp_path):
