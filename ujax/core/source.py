@@ -30,7 +30,7 @@ class Source(Struct):
     held: Any  # This host's array as it was given, or a tracer.
     y: Any = None
     weight: Any = None
-    header: np.ndarray | None = None
+    header: Any = None  # See `frames.header`.
     kept: np.ndarray | None = None  # Which rows of `held` count, if not all.
     dtype: np.dtype = static(default=np.dtype(np.float32))
     takes_nan: bool = static(default=True)

@@ -77,13 +77,20 @@ class _Tracked(NamedTuple):
     @staticmethod
     def start(state: State, rows: int) -> "_Tracked":
         """Every row in doubt."""
-        (k, features), zeros = state.prototypes.shape, partial(np.zeros, dtype=state.dtype)
+        k, features = state.prototypes.shape
         groups = math.ceil(k / math.prod(_grouping(k, features)))
-        stats = Statistics(zeros(k), zeros((k, features)), zeros(k))
-        travel, centres = (zeros(k), zeros(groups)), np.asarray(state.prototypes)
-        winner, members = np.full(rows, k, np.int32), np.zeros(k, np.int32)
+
+        def full(*shape: int, value: int = 0, dtype: Any = state.dtype) -> Any:
+            return np.full(shape, value, dtype)
+
         return _Tracked(
-            winner, zeros((rows, groups)), travel, centres, members, stats, zeros((2, k))
+            winner=full(rows, value=k, dtype=np.int32),
+            margin=full(rows, groups),
+            travel=(full(k), full(groups)),
+            centres=full(k, features) + np.asarray(state.prototypes),
+            members=full(k, dtype=np.int32),
+            stats=Statistics(full(k), full(k, features), full(k)),
+            peak=full(2, k),
         )
 
 

@@ -56,7 +56,7 @@ class _Search(Struct):
     now: _Centres
     best: _Centres
     best_error: Array
-    added: Array  # The mask of the centres that the last breath added.
+    added: Any  # The mask of the centres that the last breath added.
     counts: Array  # The `_Counts`, as one array so that one kernel updates them.
     rows: Batch  # A few of the data's, to split along or to jump to.
     metric: units.Metric = static()

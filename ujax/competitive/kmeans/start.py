@@ -60,16 +60,15 @@ def init(
         softness=scalar("softness", softness, dtype, positive=True),
     )
     prototypes = seeding.prototypes(key, seeding.as_seen(metric, data, k), k, start, _STARTS)
-    counts = np.zeros(k, dtype)
-    state = State(
+    counts, residual = cells.placed((np.zeros(k, dtype), np.zeros(prototypes.shape, dtype)))
+    return State(
         prototypes=jax.jit(normalize)(prototypes) if metric == "cosine" else prototypes,
         counts=counts,
-        residuals=(np.zeros(prototypes.shape, dtype), counts),
-        step=np.int32(0),  # type: ignore[arg-type]
-        hyper=hyper,
+        residuals=(residual, counts),
+        step=cells.placed(np.int32(0)),
+        hyper=cells.placed(hyper),
         metric=metric,
         empty=empty,
         code=code,
-        header=data.header,  # type: ignore[arg-type]
+        header=cells.placed(data.header),
     )
-    return cells.placed(state)
