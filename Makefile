@@ -4,19 +4,23 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 
 # Compiled programs are kept between runs, except by the benchmarks, which time first calls. The two
-# OpenBLAS settings would slow the peers' NumPy.
-CACHED := JAX_COMPILATION_CACHE_DIR=$(abspath $(VENV))/jax-cache JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0
+# OpenBLAS settings would slow the peers' NumPy. jaxlib 0.10.1 logs a false alarm for each kept program.
+CACHED := TF_CPP_MIN_LOG_LEVEL=3 \
+	JAX_COMPILATION_CACHE_DIR=$(abspath $(VENV))/jax-cache JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0
 TIMED := env -u JAX_COMPILATION_CACHE_DIR -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
 # A worker may find a cache entry that another is still writing. It then compiles its own.
 PYTEST := $(CACHED) $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile \
 	-W "ignore:Error reading persistent compilation cache entry"
 
+NUMERICAL := tests/numerics tests/test_properties.py tests/competitive tests/hebbian tests/mixture \
+	tests/core/test_cores.py tests/core/test_saved_files.py
+
 # The experiments behind the accuracies in docs/results.md.
 EXPERIMENTS := lvq_borders hybrid_learning sanger_under_som digit_hierarchy em_ellipses \
 	missing_values anomaly_roc experts_vowels
 
-.PHONY: demo test test-all lint docs reproduce bench
+.PHONY: demo test test-all test-optimised lint docs reproduce bench
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-experiments
@@ -27,6 +31,10 @@ test: $(VENV)/.has-test
 
 test-all: $(VENV)/.has-test
 	$(PYTEST)
+
+# The other targets compile without optimisation. This one tests the machine code that users get.
+test-optimised: $(VENV)/.has-test
+	FULL_COMPILES=1 $(PYTEST) -m "not exhaustive" $(NUMERICAL)
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .

@@ -45,7 +45,7 @@ if TYPE_CHECKING:
     from ujax.mixture import gmm as gmm
     from ujax.numerics.nearest import nearest as nearest
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Everything loads on first use, so that k-means need not wait for Flax or NumPyro.
 _MODULES = {

@@ -1,6 +1,5 @@
 """Scores for a clustering."""
 
-from functools import partial
 from typing import Any
 
 import jax
@@ -8,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ujax.core import validation
+from ujax.core import passes, readouts, validation
 from ujax.core.batch import Batch, unpack
 from ujax.numerics.nearest import nearest
-from ujax.numerics.sums import divide, dot, unit_sums
+from ujax.numerics.sums import divide, unit_sums
 from ujax.numerics.tiles import map_tiles, tile_size, written_out
 
 
@@ -27,12 +26,16 @@ def silhouette(x: Any, labels: Any, *, weight: Any = None, k: int | None = None)
         k = len(names)
     elif not validation.is_traced(labels) and not np.isin(labels, np.arange(k)).all():
         raise ValueError(f"labels must be 0 to {k - 1}. For any others, leave k out.")
-    return _silhouette(validation.dataset(x, labels, weight).padded(), k)
+    data = validation.dataset(x, labels, weight)
+    scores = passes.each(_silhouettes, (data.padded(), np.zeros(k, data.dtype)), data)
+    return readouts.total(data.joined(scores) / data.mass, data.weight)
 
 
-@partial(jax.jit, static_argnames="k")
-def _silhouette(data: Batch, k: int) -> Array:
-    x, labels, weight = unpack(data, data.x.shape[1], data.x.dtype)
+@jax.jit
+def _silhouettes(among: tuple[Batch, Array], rows: Batch) -> Array:
+    """The scores of some ``rows``, among all the rows and as many clusters as there are zeros."""
+    (data, zeros), k = among, len(among[1])
+    x, labels, weight = unpack(data, data.x.shape[1], zeros.dtype)
     sizes = unit_sums(weight, labels, k)[:, None]
 
     def score(tile: tuple[Array, Array, Array]) -> Array:
@@ -45,7 +48,7 @@ def _silhouette(data: Batch, k: int) -> Array:
         b = jnp.min(divide(totals, sizes), axis=0, where=~is_own & (sizes > 0), initial=jnp.inf)
         return jnp.where((others > 0) & (b < jnp.inf), divide(b - a, jnp.maximum(a, b)), 0)
 
-    return dot(weight, map_tiles(score, (x, labels, weight), tile_size(len(x)))) / weight.sum()
+    return map_tiles(score, unpack(rows, x.shape[1], x.dtype), tile_size(len(x)))
 
 
 def _squared_distances(x: Array, rows: Array) -> Array:

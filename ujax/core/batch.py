@@ -59,6 +59,7 @@ def padded(batch: Batch, length: int | None = None, dtype: DTypeLike | None = No
     rows, dtype = len(batch.x), dtype or batch.x.dtype
     length = length or usual_length(rows)
     y = None if batch.y is None else cells.filled(batch.y, batch.y.dtype, length)
+    weight: Any
     if has_tracer(batch.weight):
         weight = jnp.pad(batch.weight, (0, length - rows)).astype(dtype)
     else:

@@ -108,7 +108,7 @@ def check_cells(
     ``rows`` gives each row's number for the message, if ``x`` is part of a larger array. The result
     says whether any cell is NaN.
     """
-    limit = _largest(dtype)
+    limit = _largest(np.dtype(dtype))
     low = float(x.min())
     has_nan = low != low
     if has_nan:
@@ -130,7 +130,7 @@ def check_cells(
 
 
 @functools.cache
-def _largest(dtype: DTypeLike) -> float:
+def _largest(dtype: np.dtype) -> float:
     return math.sqrt(jnp.finfo(dtype).max) * 1e-4
 
 

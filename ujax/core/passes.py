@@ -125,10 +125,11 @@ def add_in_order(
         for whole, leaf in zip(sums, leaves, strict=True):
             whole += leaf
 
+    def fetched(function: Callable[[int], Any], place: int) -> Any:
+        return jax.tree.map(np.asarray, function(place))
+
     for function, count in waves:
-        cores.share(
-            lambda i, f=function: jax.tree.map(np.asarray, f(i)), range(count), add, threads
-        )  # type: ignore[misc]
+        cores.share(partial(fetched, function), range(count), add, threads)
     wide = iter(sums)
     return jax.tree.map(lambda leaf: next(wide).astype(leaf.dtype), like[0]) if like else None
 

@@ -64,8 +64,8 @@ def epoch(
     else:
         pieces = of_stream()
     state, info, steps, fault = learn(update, state, pieces, bare, data.mesh)
-    fault = np.int32(min(fault and int(done) * steps + fault, 2**31 - 1))
-    return rounds.Round(state, info, last_loss, np.False_, fault)
+    fault = min(fault and int(done) * steps + fault, 2**31 - 1)
+    return rounds.Round(state, info, last_loss, np.False_, np.int32(fault))
 
 
 def one_step(batch: Batch) -> Piece:

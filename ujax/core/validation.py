@@ -52,7 +52,7 @@ def dataset(
         source = data.replace(form="padded")
         source = source if like is None else source.matched(like.header)
     else:
-        header = frames.header(data)
+        header: Any = frames.header(data)
         if like is not None and header is not None:
             data, header = frames.matched(data, like.header), like.header
         x = table(data)

@@ -105,12 +105,12 @@ def contest(x: Array, field: Field, barred: Array | None = None, missing: bool =
         constants = constants[:, :, None] + grouped(extra.T, size, 0)
     if _is_direct(k, features):
         index, best, rivals = _final(
-            *_by_differences(x, field.units, constants, missing), size, x.dtype
+            _by_differences(x, field.units, constants, missing), size, x.dtype
         )
         return Contest(jnp.minimum(index, k - 1), best * (1 + relative), rivals * (1 - relative))
 
     keys, norm = _by_product(x - field.origin[None], field.units, constants, missing)
-    (index, best, rivals), absolute = _final(*keys, size, x.dtype), 2 * eps * depth * norm
+    (index, best, rivals), absolute = _final(keys, size, x.dtype), 2 * eps * depth * norm
     upper, lower = best * (1 + relative) + absolute, rivals * (1 - relative) - absolute[None]
     doubtful = (lower.min(0) <= upper) & (best < jnp.inf)
 
@@ -187,12 +187,10 @@ def _best_two(distances: Iterable[Array]) -> tuple[Array, Array]:
     return two
 
 
-def _final(best: Array, runner_up: Array, size: int, dtype: Any) -> tuple[Array, Array, Array]:
+def _final(keys: tuple[Array, Array], size: int, dtype: Any) -> tuple[Array, Array, Array]:
     """Each row's winner, its distance, and the best of the losers in each group."""
-    unit = size * lax.broadcasted_iota(dtype, best.shape, 0) + (best & _LARGEST_GROUP - 1)
-    best, runner_up = (
-        lax.bitcast_convert_type(key & -_LARGEST_GROUP, dtype) for key in (best, runner_up)
-    )
+    unit = size * lax.broadcasted_iota(dtype, keys[0].shape, 0) + (keys[0] & _LARGEST_GROUP - 1)
+    best, runner_up = (lax.bitcast_convert_type(key & -_LARGEST_GROUP, dtype) for key in keys)
     overall = best.min(0)
     index = jnp.where(best == overall[None], unit, jnp.inf).min(0)
     return index.astype(jnp.int32), overall, jnp.where(unit == index[None], runner_up, best)
