@@ -25,7 +25,7 @@ Style = Literal["even", "scaled", "safe", "unscaled"]
 
 _USUAL = 3.0  # Standard deviations within which no cell is ever pulled in.
 _LARGEST = 1e30  # That float32 holds with room to spare.
-_BLUR = 0.35  # A little more than the deviation of rounding to 0 or 1.
+_BLUR = 0.5  # The least deviation at which the clouds about 0 and 1 have one peak.
 _RELATED, _LEAST_WEIGHT = 0.3, 0.25  # A category with this correlation has its full weight.
 
 

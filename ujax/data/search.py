@@ -12,7 +12,8 @@ from ujax.data.scaling import sample
 from ujax.mixture.gmm import centres
 
 _FIRST, _LAST = 10, 80  # The default range's end doubles from one to the other.
-_ROWS, _PROBED_ROWS = 2**14, 2**11  # That choose k, and that say whether to look farther.
+# The most rows that choose k, and that say whether to look farther.
+_KMEANS_ROWS, _MIXTURE_ROWS, _PROBED_ROWS = 2**14, 2**12, 2**11
 
 Curve = dict[int, float]
 
@@ -24,9 +25,10 @@ def kmeans(key: Array, z: Any, most: int | None, options: dict[str, Any]) -> tup
         chosen = ujax.kmeans.select_k(key, rows, ks, **options)
         return chosen, chosen.inertia
 
-    chosen, curve = _search(select, z, most, len(z), _gains_later)
-    fit = ujax.kmeans.fit
-    state = chosen.state if len(z) <= _ROWS else fit(key, z, chosen.k, **options)[0]
+    rows = np.asarray(z[sample(len(z), 1, _KMEANS_ROWS)])
+    chosen, curve = _search(select, rows, most, len(rows), _gains_later)
+    is_done = len(rows) == len(z)
+    state = chosen.state if is_done else ujax.kmeans.fit(key, z, chosen.k, **options)[0]
     return state, {"k": chosen.k, "ks": list(curve), "inertia": list(curve.values())}
 
 
@@ -34,25 +36,25 @@ def mixture(key: Array, z: Any, most: int | None, options: dict[str, Any]) -> tu
     """The state of least BIC, and the details of the choice."""
 
     def select(rows: np.ndarray, ks: list[int]) -> tuple[Any, Any]:
-        chosen = ujax.gmm.select_k(key, rows, ks, **options)
+        chosen = ujax.gmm.select_k(key, rows, ks, **{"restarts": 1} | options)
         return chosen, -chosen.scores
 
     # BIC rewards a component that collapses on fewer rows than it has columns.
-    limit = max(min(len(z), _ROWS) // (2 * z.shape[1] + 2), 1)
-    chosen, curve = _search(select, z, most, limit, lambda *_: False)
-    again = options | {"covariance": chosen.covariance}
-    state = chosen.state if len(z) <= _ROWS else ujax.gmm.fit(key, z, chosen.k, **again)[0]
+    fewest = 2 * z.shape[1] + 2
+    rows = np.asarray(z[sample(len(z), 1, max(_MIXTURE_ROWS, 4 * _FIRST * fewest))])
+    chosen, curve = _search(select, rows, most, max(len(rows) // fewest, 1), lambda *_: False)
+    state, _ = ujax.gmm.fit(key, z, chosen.k, **options | {"covariance": chosen.covariance})
     return state, {"k": chosen.k, "ks": list(curve), "BIC": list(curve.values())}
 
 
 def _search(
     select: Callable[[np.ndarray, list[int]], tuple[Any, Any]],
-    z: np.ndarray,
+    rows: np.ndarray,
     most: int | None,
     limit: int,
     gains_later: Callable[[np.ndarray, Curve, int], bool],
 ) -> tuple[Any, Curve]:
-    rows, curve, best = np.asarray(z[sample(len(z), 1, _ROWS)]), Curve(), list[int]()
+    curve, best = Curve(), list[int]()
     end = min(_LAST if most is None else most, limit)
     top = min(_FIRST, end) if most is None else end
     with warnings.catch_warnings():  # Those of a k that is not chosen, and of the range's end.
