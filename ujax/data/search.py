@@ -36,7 +36,8 @@ def mixture(key: Array, z: Any, most: int | None, options: dict[str, Any]) -> tu
     """The state of least BIC, and the details of the choice."""
 
     def select(rows: np.ndarray, ks: list[int]) -> tuple[Any, Any]:
-        chosen = ujax.gmm.select_k(key, rows, ks, **{"restarts": 1} | options)
+        rough = {"restarts": 1, "tol": 1e-3}  # The chosen k is fitted again, with care.
+        chosen = ujax.gmm.select_k(key, rows, ks, **rough | options)
         return chosen, -chosen.scores
 
     # BIC rewards a component that collapses on fewer rows than it has columns.
