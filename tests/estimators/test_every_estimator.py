@@ -38,7 +38,7 @@ MAKERS = {
     "AnomalyDetector": {},
     "ExpertsClassifier": {"n_experts": 2, "n_init": 1, "epochs": 200, "batch_size": 96},
     "ExpertsRegressor": {"n_experts": 2, "n_init": 1, "epochs": 200, "batch_size": 96},
-    "VAE": {**SMALL, "beta": 0.05},
+    "VAE": {**SMALL, "beta": 0.05, "hidden": 64},  # 16 units fail to learn on many seeds.
     "M2Classifier": SMALL,
     "M1M2Classifier": SMALL,
 }

@@ -114,7 +114,7 @@ def _streamed(state: Rule, data: Source) -> Rule:
 
 def _check_stable(state: State) -> None:
     """Just past the edge of stability the weights stay finite, but oscillate for ever."""
-    if state.covariance is None or is_traced(state):
+    if state.covariance is None or state.hyper.learning_rate is None or is_traced(state):
         return
     rate = float(schedules.at(state.hyper.learning_rate, state.step - 1))
     if rate * np.linalg.eigvalsh(state.covariance)[-1] > 1:

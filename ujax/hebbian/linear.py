@@ -53,7 +53,7 @@ class State(Model):
         """Where the rule takes the components, if these are the top principal axes."""
         raise NotImplementedError
 
-    def masks(self, axes: int) -> tuple[Array, Array]:
+    def masks(self, axes: int) -> tuple[Any, Any]:
         """Which units are in use, and which of so many axes of a sketch."""
         active = self.hyper.active
         return np.arange(self.k) < active, np.arange(axes) < active + self.spare
@@ -123,7 +123,7 @@ update = batch_update(statistics, apply)
 
 
 def _textbook_step(state: State, batch: Products, share: Array, yy: Array) -> tuple[State, Info]:
-    assert state.covariance is not None
+    assert state.covariance is not None and state.hyper.learning_rate is not None
     w, rate = state.components, schedules.at(state.hyper.learning_rate, state.step)
     pull = state.pull(w, batch.yx, batch.yy)
     loss = jnp.maximum(batch.xx - 2 * jnp.trace(batch.yy) + jnp.sum(batch.yy * dot(w, w.T)), 0)

@@ -49,11 +49,13 @@ class KMeans(Clusterer):
         if isinstance(init, str):
             validation.choice("init", init, ("k-means++", "random"))
         key, restarts, rows = self._key(), self._restarts(), validation.dataset(data)
-        options = self._options("max_iter", "tol", "relocate") | {"stop": "centres"}
+        options = self._options("max_iter", "tol", "relocate")
 
         def fit(key: Any, start: Any, restarts: int = 1) -> tuple[Any, Any]:
             start = self._start(start, data, k)
-            return kmeans.fit(key, rows, k, start=start, restarts=restarts, **options)
+            return kmeans.fit(
+                key, rows, k, start=start, restarts=restarts, stop="centres", **options
+            )
 
         with warnings.catch_warnings():  # `_learn` gives this in scikit-learn's category.
             warnings.filterwarnings("ignore", "x has fewer distinct rows")

@@ -201,8 +201,8 @@ class GaussianMixture(DensityMixin, Iterative):
             return state, history
         done, info = int(history.steps), jax.device_get(history.info)
         if left := self.max_iter - done:
-            options = self._loop_options() | {"epochs": left, "batch_size": None}
-            state, rest = train(lean_update(rows.has_nan), state, rows, **options)
+            update, options = lean_update(rows.has_nan), self._loop_options()
+            state, rest = train(update, state, rows, epochs=left, batch_size=None, **options)
             info = jax.tree.map(lambda a, b: np.concatenate([a[:done], b]), info, rest.info)
         return state, history.replace(info=info, steps=np.int32(self.max_iter), converged=np.False_)
 

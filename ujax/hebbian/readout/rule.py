@@ -92,11 +92,12 @@ def statistics(state: State, batch: Any) -> Statistics:
 @jax.jit
 def apply(state: State, stats: Statistics) -> tuple[State, Info]:
     """Take the mean step of the delta rule, or solve for where it would end."""
-    if state.running is None or state.covariance is None:
+    if state.hyper.learning_rate is not None:
         rate = schedules.at(state.hyper.learning_rate, state.step)
         pull, error, loss = (divide(value, stats.mass) for value in stats.sums)
         state = state.replace(weights=state.weights + rate * pull, bias=state.bias + rate * error)
     else:
+        assert state.running is not None and state.covariance is not None
         past = state.running, state.covariance, state.hyper.memory
         running, covariance, power = least_squares.merged(*past, stats.mass, *stats.sums)
         d = state.features

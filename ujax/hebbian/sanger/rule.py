@@ -30,4 +30,4 @@ class State(linear.State):
 def delta(components: Array, x: Array, weight: Array, learning_rate: ArrayLike) -> Array:
     """Δw for each unit, as a weighted sum over the rows."""
     sums = products(components, x, weight)
-    return learning_rate * State.pull(components, sums.yx, sums.yy)
+    return State.pull(components, sums.yx, sums.yy) * learning_rate
