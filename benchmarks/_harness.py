@@ -1,7 +1,6 @@
 """Timing and reporting for the benchmarks."""
 
 import json
-import os
 import platform
 import time
 from collections.abc import Callable, Iterable
@@ -13,6 +12,8 @@ from typing import Any
 
 import jax
 import numpy as np
+
+from ujax.core import limits
 
 __all__ = ["Timing", "geometric_mean", "measure", "report"]
 
@@ -54,7 +55,7 @@ def report(name: str, rows: list[dict[str, Any]], peers: Iterable[str] = ()) -> 
 
     record = {
         "device": jax.devices()[0].device_kind,
-        "cores": os.cpu_count(),
+        "cores": limits.cores(),
         "platform": platform.platform(),
         "python": platform.python_version(),
         "versions": {package: metadata.version(package) for package in ("jax", *peers)},

@@ -1,6 +1,7 @@
 """k-means beside scikit-learn, scikit-learn-intelex, faiss and SuperKMeans.
 
-Every timing runs from a NumPy array to labels. The data comes from the folder that UJAX_DATA names.
+Every timing runs from a NumPy array to labels. "lloyd" and "sweep" draw their shapes from --seed. The
+other parts read the folder that UJAX_DATA names. For one core, run it under `taskset -c 0`.
 """
 
 import subprocess
@@ -20,6 +21,7 @@ from sklearn.cluster import KMeans, kmeans_plusplus
 
 import ujax
 from _harness import geometric_mean, measure, report
+from _shapes import drawn
 from ujax import kmeans, metrics
 
 PEERS = ("scikit-learn", "scikit-learn-intelex", "faiss-cpu", "superkmeans")
@@ -38,7 +40,7 @@ SHAPES = (
 SIPU = ("a1", "a3", "birch1", "s1", "s2", "s3", "s4", "unbalance")
 CHOOSE_K = ("a1", "s1", "s2", "unbalance")
 STEPS = 100
-Part = Literal["lloyd", "default", "clusters", "start-up"]
+Part = Literal["lloyd", "sweep", "default", "clusters", "memory"]
 
 
 def load(name: str) -> np.ndarray:
@@ -93,11 +95,10 @@ def with_superkmeans(x: np.ndarray, k: int, steps: int) -> np.ndarray:
     return model.assign(x, model.train(x))
 
 
-def lloyd(name: str, k: int) -> dict[str, Any]:
+def lloyd(name: str, x: np.ndarray, k: int) -> dict[str, Any]:
     """From one k-means++ start, until no label changes or for 100 steps."""
     from sklearnex.cluster import KMeans as IntelKMeans
 
-    x = load(name)
     sample = x[np.random.default_rng(0).choice(len(x), 10_000, replace=False)]
     start = kmeans_plusplus(sample, k, random_state=0)[0]
     settings = {"init": start, "tol": 0, "max_iter": STEPS, "n_init": 1}
@@ -108,8 +109,8 @@ def lloyd(name: str, k: int) -> dict[str, Any]:
         "intelex": lambda: IntelKMeans(k, **settings).fit(x).labels_,
         "faiss": lambda: with_faiss(x, start, reference.n_iter_),
     }
-    peers = {peer: measure(call, compiles=False) for peer, call in calls.items()}
-    mine = measure(partial(ours, x, k, start=start, max_steps=STEPS))
+    peers = {peer: measure(call, compiles=False, budget=0.5) for peer, call in calls.items()}
+    mine = measure(partial(ours, x, k, start=start, max_steps=STEPS), budget=1)
     return {
         "data": f"{name} ({len(x):,} × {x.shape[1]})",
         "k": k,
@@ -121,9 +122,31 @@ def lloyd(name: str, k: int) -> dict[str, Any]:
     }
 
 
-def default(name: str, k: int) -> dict[str, Any]:
+def sweep(name: str, x: np.ndarray, k: int) -> dict[str, Any]:
+    """24 default fits of 20,000 rows, against a loop over scikit-learn's default."""
+    x, k, seeds = x[:20_000, :32].copy(), min(k, 32), range(24)
+
+    def error(seed: Any) -> Any:
+        return kmeans.inertia(kmeans.fit(jax.random.key(seed), x, k)[0], x)
+
+    def loop() -> list[float]:
+        return [KMeans(k, random_state=seed).fit(x).inertia_ for seed in seeds]
+
+    peer = measure(loop, compiles=False, budget=0.5)
+    mine = measure(partial(ujax.sweep, error, seed=seeds), budget=0.5)
+    return {
+        "data": f"{name} ({len(x):,} × {x.shape[1]})",
+        "k": k,
+        "scikit-learn": peer.warm,
+        "ujax first": mine.first,
+        "ujax warm": mine.warm,
+        "speed-up": peer.warm / mine.warm,
+        "inertia / theirs": f"{np.mean(mine.result) / np.mean(peer.result):.4f}",
+    }
+
+
+def default(name: str, x: np.ndarray, k: int) -> dict[str, Any]:
     """The default fit against ten restarts, and SuperKMeans' time to reach its inertia."""
-    x = load(name)
     peer = measure(partial(KMeans(k, n_init=10, random_state=0).fit_predict, x), compiles=False)
     mine = measure(partial(ours, x, k))
     reached = inertia(x, mine.result)
@@ -162,16 +185,9 @@ def clusters(name: str) -> dict[str, Any]:
     return row
 
 
-FIRST_FIT = """
-import time, numpy, sklearn.datasets
-x = sklearn.datasets.load_digits().data
-import jax, ujax
-began = time.perf_counter()
-jax.block_until_ready(ujax.kmeans.fit(jax.random.key(0), x, 10))
-print(time.perf_counter() - began)
-"""
 PEAK_MEMORY = """
 import re, numpy, jax
+from _shapes import drawn
 from ujax import kmeans
 def megabytes(name):
     return int(re.search(name + r":\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1e3
@@ -183,43 +199,43 @@ print(megabytes("VmHWM") - before)
 """
 
 
-def start_up() -> list[dict[str, Any]]:
+def memory() -> list[dict[str, Any]]:
     """Each in a process of its own. Memory is read from Linux's /proc."""
-
-    def number(program: str) -> float:
-        return float(subprocess.check_output([sys.executable, "-c", program]))
-
-    first = np.median([number(FIRST_FIT) for _ in range(3)])
-    table = [{"what": "seconds from import to a first fit on the digits", "value": first}]
+    table = []
     for rows, features, k in ((100_000, 512, 1000), (5_000_000, 3, 64)):
         what = (
             f"peak MB beyond {rows * features * 4e-6:.0f} MB of data ({rows:,} × {features}, k={k})"
         )
-        table.append({"what": what, "value": number(PEAK_MEMORY.format(**locals()))})
+        printed = subprocess.check_output([sys.executable, "-c", PEAK_MEMORY.format(**locals())])
+        table.append({"what": what, "value": float(printed)})
     return table
 
 
 def main(
-    parts: tuple[Part, ...] = ("lloyd", "default", "clusters", "start-up"),
+    parts: tuple[Part, ...] = ("lloyd", "sweep", "default", "clusters", "memory"),
     data: tuple[str, ...] = (),
+    seed: int = 2027,
 ) -> None:
     """Run the benchmarks.
 
     Args:
         parts: Which tables to make.
-        data: Only these data sets.
+        data: Only these of the named data sets.
+        seed: Draws the other shapes.
     """
     warnings.simplefilter("ignore")
-    shapes = [shape for shape in SHAPES if not data or shape[0] in data]
-    for part, compare in (("lloyd", lloyd), ("default", default)):
-        if part in parts:
+    named = ((name, load(name), k) for name, k in SHAPES if not data or name in data)
+    tables = {lloyd: drawn(seed, 10), sweep: drawn(seed, 5), default: named}
+    for compare, shapes in tables.items():
+        if compare.__name__ in parts:
             rows = [compare(*shape) for shape in shapes]
             mean = geometric_mean(row["speed-up"] for row in rows)
-            report(f"kmeans-{part}", [*rows, {"data": "geometric mean", "speed-up": mean}], PEERS)
+            rows.append({"data": "geometric mean", "speed-up": mean})
+            report(f"kmeans-{compare.__name__}", rows, PEERS[: 4 if compare is default else 3])
     if "clusters" in parts:
         report("kmeans-clusters", [clusters(name) for name in SIPU if not data or name in data])
-    if "start-up" in parts:
-        report("kmeans-start-up", start_up())
+    if "memory" in parts:
+        report("kmeans-memory", memory())
 
 
 if __name__ == "__main__":

@@ -103,8 +103,13 @@ def directions(batch: Batch) -> Batch:
     return Batch(normalize(x), y, weight * x.any(axis=1))
 
 
+def seen(metric: Metric, x: Array) -> Array:
+    """The rows as they compete."""
+    return normalize(x) if metric == "cosine" else x
+
+
 def inputs(metric: Metric, x: Array, weight: Array) -> tuple[Array, Array]:
-    """The rows as they compete, and their weights."""
+    """The rows as `seen`, and their weights."""
     if metric == "euclidean":
         return x, weight
     rows = directions(Batch(x, None, weight))

@@ -49,7 +49,7 @@ def tile_rows(k: int, features: int) -> int:
 
     Its scratch space then stays in the cache, and XLA finds no product large enough to split.
     """
-    if _is_direct(k, features):
+    if is_direct(k, features):
         return 1024 if features <= _FEW_FEATURES else 4096
     if features <= _NARROW:
         return 512
@@ -63,8 +63,9 @@ def group_size(k: int, features: int) -> int:
     return k if k <= _FEW_UNITS else 16 if k <= 80 else _LARGEST_GROUP
 
 
-def _is_direct(k: int, features: int) -> bool:
-    return features <= _FEW_FEATURES or (k <= _FEW_UNITS and features <= 24)
+def is_direct(k: int, features: int) -> bool:
+    """Whether there are so few terms that differences beat a product."""
+    return features <= _FEW_FEATURES or (k <= _FEW_UNITS and features <= min(32, 400 // k))
 
 
 def field(
@@ -75,7 +76,7 @@ def field(
     size, units, constants = size or group_size(*prototypes.shape), prototypes, penalty
     # Unlike their mean, the prototype nearest to it stays put if one is far out.
     origin = prototypes[jnp.argmin(squared_distance(prototypes, prototypes.mean(0)[None]))]
-    if not _is_direct(*prototypes.shape):
+    if not is_direct(*prototypes.shape):
         w = prototypes - origin[None]
         units = jnp.hstack([-2 * w, w * w]) if missing else -2 * w
         constants = penalty if missing else penalty + jnp.sum(w * w, axis=1)
@@ -103,7 +104,7 @@ def contest(x: Array, field: Field, barred: Array | None = None, missing: bool =
     relative, constants = eps * (depth + _LARGEST_GROUP), field.constants
     if extra is not None:
         constants = constants[:, :, None] + grouped(extra.T, size, 0)
-    if _is_direct(k, features):
+    if is_direct(k, features):
         index, best, rivals = _final(
             _by_differences(x, field.units, constants, missing), size, x.dtype
         )

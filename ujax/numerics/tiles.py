@@ -60,18 +60,17 @@ def marked(
     """
     # `jnp.nonzero` costs 20 ns a row on a CPU. A product counts the marks within each word in one.
     n, flags = len(mask), jnp.pad(mask, (0, -len(mask) % _WORD)).reshape(-1, _WORD)
-    within = (flags.astype(jnp.float32) @ np.tri(_WORD, dtype=np.float32).T).astype(jnp.int32)
+    flags = flags.astype(jnp.float32)
+    within = (flags @ np.tri(_WORD, dtype=np.float32).T).astype(jnp.int32)
     ends = jnp.cumsum(within[:, -1])
-    places = jnp.where(flags, within + (ends - within[:, -1] - 1)[:, None], n + size).ravel()
-    rows = jnp.full(n + size + 1, n, jnp.int32).at[places]
-    listed = rows.set(
-        jnp.arange(flags.size, dtype=jnp.int32),
-        mode="promise_in_bounds",
-        wrap_negative_indices=False,
-    )
+    # Marked rows are listed from place 1 on, and all the others fall on place 0.
+    places = (within + written_out(ends - within[:, -1])[:, None]) * flags.astype(jnp.int32)
+    rows = jnp.arange(flags.size, dtype=jnp.int32)
+    slots = jnp.full(1 + n + size, n, jnp.int32).at[places.ravel()]
+    listed = slots.set(rows, mode="promise_in_bounds", wrap_negative_indices=False)
 
     def visit(i: Array, carry: Carry) -> Carry:
-        return function(carry, lax.dynamic_slice_in_dim(listed, i * size, size))
+        return function(carry, lax.dynamic_slice_in_dim(listed, 1 + i * size, size))
 
     return lax.fori_loop(0, -(-ends[-1] // size), visit, carry)
 

@@ -18,9 +18,9 @@ from jax import Array, lax
 from ujax.competitive import units
 from ujax.competitive.kmeans.rule import State
 from ujax.competitive.units import Statistics
-from ujax.core import cores, passes
-from ujax.core.batch import Batch, BatchRule, Total, usual_length
-from ujax.numerics.contest import contest, field, group_size, grouped, tile_rows
+from ujax.core import cells, cores, passes
+from ujax.core.batch import BatchRule, Total, usual_length
+from ujax.numerics.contest import Field, contest, field, group_size, grouped, is_direct, tile_rows
 from ujax.numerics.tiles import marked, take
 
 # A margin repays its upkeep if it stands for so many of the centres' numbers.
@@ -38,10 +38,17 @@ class Lloyd(BatchRule):
         if data.is_streamed or data.mesh is not None or jax.default_backend() != "cpu":
             return None
         rows = -(-len(data) // _share_count(state, len(data)))
-        length = usual_length(rows)
-        shares = cores.results(
-            lambda first: data.block(first, length, rows), range(0, len(data), rows)
-        )
+        tile = tile_rows(*state.prototypes.shape)
+        length = -(-usual_length(rows) // tile) * tile
+
+        def lay_out(first: int) -> _Share:
+            block, columns = data.block(first, length, rows), None
+            # Looking at every row is then as cheap as keeping margins.
+            if is_direct(*state.prototypes.shape):
+                columns = cells.filled(block.x.reshape(-1, tile, data.features).mT, data.dtype)
+            return jax.device_put(_Share(block.x, block.weight, columns, np.int32(rows)))
+
+        shares = cores.results(lay_out, range(0, len(data), rows))
         memo = [_Tracked.start(state, length) for _ in shares]
 
         def total(_: Any, state: State) -> Statistics:
@@ -61,6 +68,13 @@ def _share_count(state: State, rows: int) -> int:
     work = rows * passes.row_nanoseconds(state, state.features) / _SHARE_NANOSECONDS
     pairs = min(work / 2, rows / len(state.prototypes) / 64, 31)
     return 1 if work < 1 / 8 else 2 << int(pairs).bit_length()
+
+
+class _Share(NamedTuple):
+    x: Array
+    weight: Array
+    columns: Array | None  # The same rows as tiles x features x rows, if every step reads them all.
+    rows: Any  # How many are not padding, at most.
 
 
 class _Tracked(NamedTuple):
@@ -85,12 +99,12 @@ class _Tracked(NamedTuple):
 
         return _Tracked(
             winner=full(rows, value=k, dtype=np.int32),
-            margin=full(rows, groups),
+            margin=full(0 if is_direct(k, features) else rows, groups),
             travel=(full(k), full(groups)),
             centres=full(k, features) + np.asarray(state.prototypes),
             members=full(k, dtype=np.int32),
             stats=Statistics(full(k), full(k, features), full(k)),
-            peak=full(2, k),
+            peak=full(k, 2),
         )
 
 
@@ -102,15 +116,18 @@ def _grouping(k: int, features: int) -> tuple[int, int]:
 
 
 @partial(cores.program, donate_argnums=1)
-def _step(state: State, tracked: _Tracked, share: Batch) -> tuple[_Tracked, Statistics]:
-    tracked = _follow(state.prototypes, tracked)
-    winner, margin, moves = _reassign(state, tracked, share)
-    members, stats = _transfer(state, tracked, share, winner, moves)
+def _step(state: State, tracked: _Tracked, share: _Share) -> tuple[_Tracked, Statistics]:
+    old = _follow(state.prototypes, tracked)
+    barred = jnp.where(state.competing, 0, jnp.inf).astype(state.dtype)
+    if share.columns is not None:
+        new = _look_at_all(state, old, share.columns, share.rows, field(state.prototypes, barred))
+    else:
+        size = _grouping(*state.prototypes.shape)[0]
+        new = _look_at_stale(state, old, share, field(state.prototypes, barred, size))
+    members, stats = _transfer(state, old, share, new.winner)
     stats = _cleared(members == 0, stats._replace(error=jnp.maximum(stats.error, 0)))
-    peak = jnp.maximum(tracked.peak, jnp.stack([stats.count, stats.error]))
-    return tracked._replace(
-        winner=winner, margin=margin, members=members, stats=stats, peak=peak
-    ), stats
+    peak = jnp.maximum(old.peak, jnp.stack([stats.count, stats.error], axis=1))
+    return new._replace(members=members, stats=stats, peak=peak), stats
 
 
 def _follow(centres: Array, tracked: _Tracked) -> _Tracked:
@@ -119,68 +136,79 @@ def _follow(centres: Array, tracked: _Tracked) -> _Tracked:
     length = jnp.sum(move**2, axis=1)
     error = error - 2 * jnp.sum(move * deviation, axis=1) + count * length
     stats = Statistics(count, deviation - count[:, None] * move, error)
-    # In a sum that has shrunk a lot the corrections have cancelled.
-    afresh = (tracked.peak > _CANCELLED * jnp.stack([count, error])).any(0)
-    members, stats, peak = _cleared(afresh, (tracked.members, stats, tracked.peak.T))
-
+    # In a sum that has shrunk a lot the corrections have cancelled, so its rows start again.
+    afresh = (tracked.peak > _CANCELLED * jnp.stack([count, error], axis=1)).any(1)
+    members, stats, peak = _cleared(afresh, (tracked.members, stats, tracked.peak))
+    winner = lax.cond(
+        afresh.any(),
+        lambda winner: jnp.where(take(afresh, winner), len(afresh), winner),
+        lambda winner: winner,
+        tracked.winner,
+    )
     moved, upward = jnp.sqrt(length) * (1 + 1e-5), 1 + 2 * jnp.finfo(move.dtype).eps
     fastest = grouped(moved, math.prod(_grouping(*move.shape)), 0).max(1)
     travel = (tracked.travel[0] + moved) * upward, (tracked.travel[1] + fastest) * upward
-    return tracked._replace(
-        travel=travel, centres=centres, members=members, stats=stats, peak=peak.T
-    )
+    return _Tracked(winner, tracked.margin, travel, centres, members, stats, peak)
 
 
-def _reassign(state: State, tracked: _Tracked, share: Batch) -> tuple[Array, Array, Array]:
-    """The winners and margins, and the rows that the sums must take up."""
-    (own, rival), (size, merged) = tracked.travel, _grouping(*state.prototypes.shape)
-    centres = field(
-        state.prototypes, jnp.where(state.competing, 0, jnp.inf).astype(own.dtype), size
-    )
-    limit = jnp.append(jnp.where(tracked.members > 0, own, jnp.inf), jnp.inf)
-    least = jnp.min(tracked.margin - rival[None], axis=1)
-    stale = (least <= take(limit, tracked.winner)) & (share.weight > 0)
+def _look_at_all(
+    state: State, old: _Tracked, columns: Array, rows: Array, centres: Field
+) -> _Tracked:
+    tile = columns.shape[2]
+
+    def look(i: Array, winner: Array) -> Array:
+        found = contest(units.seen(state.metric, columns[i].T), centres).index
+        return lax.dynamic_update_slice_in_dim(winner, found, i * tile, 0)
+
+    return old._replace(winner=lax.fori_loop(0, -(-rows // tile), look, old.winner))
+
+
+def _look_at_stale(state: State, old: _Tracked, share: _Share, centres: Field) -> _Tracked:
+    (own, rival), merged = old.travel, _grouping(*state.prototypes.shape)[1]
+    least = jnp.min(old.margin - rival[None], axis=1)
+    stale = (least <= take(jnp.append(own, jnp.inf), old.winner)) & (share.weight > 0)
 
     def look(kept: tuple[Array, Array], rows: Array) -> tuple[Array, Array]:
-        x, _ = units.inputs(state.metric, take(share.x, rows), jnp.ones(len(rows), own.dtype))
-        winner, upper, lower = contest(x, centres)
+        winner, upper, lower = contest(units.seen(state.metric, take(share.x, rows)), centres)
         lower = grouped(lower, merged, np.inf).min(1)
         gap = jnp.sqrt(jnp.maximum(lower, 0)) - jnp.sqrt(upper)[None]
-        fresh = (gap + take(own, winner)[None] + rival[:, None]) * (1 - 4 * jnp.finfo(x.dtype).eps)
+        fresh = (gap + take(own, winner)[None] + rival[:, None]) * (
+            1 - 4 * jnp.finfo(own.dtype).eps
+        )
         return kept[0].at[rows].set(winner, mode="drop"), kept[1].at[rows].set(fresh.T, mode="drop")
 
-    tile = min(tile_rows(*state.prototypes.shape), 1024)
-    winner, margin = marked(stale, tile, look, (tracked.winner, tracked.margin))
-    is_counted = take(limit, tracked.winner) < jnp.inf
-    return winner, margin, stale & ((winner != tracked.winner) | ~is_counted)
+    winner, margin = marked(
+        stale, tile_rows(*state.prototypes.shape), look, (old.winner, old.margin)
+    )
+    return old._replace(winner=winner, margin=margin)
 
 
-def _transfer(state: State, tracked: _Tracked, share: Batch, winner: Array, moves: Array) -> Any:
-    """Put the rows that ``moves`` marks into their new sums, and take them out of their old."""
-    k = len(tracked.members)
+def _transfer(
+    state: State, old: _Tracked, share: _Share, winner: Array
+) -> tuple[Array, Statistics]:
+    """Put the rows that have a new winner into its sums, and take them out of the old one's."""
+    k = len(old.members)
 
     def transfer(sums: tuple[Array, Statistics], rows: Array) -> tuple[Array, Statistics]:
-        weight = jnp.where(rows < len(moves), take(share.weight, rows), 0)
+        weight = jnp.where(rows < len(winner), take(share.weight, rows), 0)
         x, weight = units.inputs(state.metric, take(share.x, rows), weight)
-        new, old = take(winner, rows), take(tracked.winner, rows)
-        leaving = jnp.where((old < k) & (take(tracked.members, old) > 0), -weight, 0)
-        sides, weights = jnp.stack([new, old]), jnp.stack([weight, leaving])
+        sides = jnp.stack([take(winner, rows), take(old.winner, rows)])
+        weights = jnp.stack([weight, jnp.where(sides[1] < k, -weight, 0)])
 
         def add(side: Array, sums: tuple[Array, Statistics]) -> tuple[Array, Statistics]:
-            stats = units.statistics(x, weights[side], sides[side], state.prototypes)
-            members = (
-                sums[0].at[sides[side]].add(jnp.sign(weights[side]).astype(jnp.int32), mode="drop")
-            )
+            unit, weight = sides[side], weights[side]
+            members = sums[0].at[unit].add(jnp.sign(weight).astype(jnp.int32), mode="drop")
+            stats = units.statistics(x, weight, unit, state.prototypes)
             return members, jax.tree.map(jnp.add, sums[1], stats)
 
-        return lax.fori_loop(0, 1 + leaving.any(), add, sums)
+        return lax.fori_loop(0, 1 + weights[1].any(), add, sums)
 
-    return marked(
-        moves, max(128, 1 << k.bit_length() >> 1), transfer, (tracked.members, tracked.stats)
-    )
+    moves, size = (winner != old.winner) & (share.weight > 0), max(128, 1 << k.bit_length() >> 1)
+    return marked(moves, size, transfer, (old.members, old.stats))
 
 
 def _cleared(mask: Array, sums: Any) -> Any:
-    return jax.tree.map(
-        lambda leaf: jnp.where(mask.reshape(-1, *[1] * (leaf.ndim - 1)), 0, leaf), sums
-    )
+    def cleared(leaf: Array) -> Array:
+        return jnp.where(mask.reshape(-1, *[1] * (leaf.ndim - 1)), 0, leaf)
+
+    return jax.tree.map(cleared, sums)

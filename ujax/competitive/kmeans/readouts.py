@@ -8,7 +8,6 @@ from ujax.competitive import units
 from ujax.competitive.kmeans.rule import State
 from ujax.core.readouts import rowwise, summed
 from ujax.numerics.nearest import Nearest, nearest
-from ujax.numerics.sums import normalize
 
 
 @rowwise()
@@ -31,7 +30,7 @@ def inertia(state: State, x: Any, weight: Any = None) -> Array:
 @rowwise()
 def encode(state: State, x: Any) -> Array:
     """Each row in the state's ``code``, for a next layer."""
-    x, winner = _inputs(state, x), _match(state, x).index
+    x, winner = units.seen(state.metric, x), _match(state, x).index
     softness = state.hyper.softness
     return units.encode(state.code, x, winner, state.prototypes, state.competing, softness)
 
@@ -43,9 +42,5 @@ def match(state: State, x: Any) -> tuple[Array, Array, Array]:
     return found.index, found.distance, x.any(1) | (state.metric == "euclidean")
 
 
-def _inputs(state: State, x: Array) -> Array:
-    return normalize(x) if state.metric == "cosine" else x
-
-
 def _match(state: State, x: Array) -> Nearest:
-    return nearest(_inputs(state, x), state.prototypes, state.competing)
+    return nearest(units.seen(state.metric, x), state.prototypes, state.competing)
