@@ -15,6 +15,7 @@ EXPECTED_FAILURES = {
     "It needs a private name.": """
         gaussian_mixture_aic_bic gaussian_mixture_all_init_does_not_estimate_gaussian_parameters
         gaussian_mixture_n_parameters gaussian_mixture_precisions_init
+        kmeans_blas_limited_in_openmp_loop kmeans_tol_scaled_by_mean_feature_variance
         kmeans_init_auto_with_initial_centroids n_init_auto sample_weight_init sample_weight_zero
     """,
     "It needs the wording of a message or a log.": """
