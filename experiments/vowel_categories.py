@@ -90,7 +90,7 @@ def main(options: Options) -> None:
 
     heard = BETWEEN_LOOKS * (shown + 1)
     axes = {"voice": inputs, "seed": range(infants), "heard": heard}
-    plot.band(ujax.tidy(agreement, **axes), "heard", by="voice", ax=curve)
+    plot.band(ujax.tidy(agreement, list(axes), **axes), "heard", by="voice", ax=curve)
     curve.set(xscale="log", xlabel="vowels heard", ylabel="adjusted Rand index", ylim=(0, 1))
     curve.set_title("Agreement with the true vowels")
     numbers = {"heard": heard, **dict(zip(inputs, agreement.mean(1), strict=True))}

@@ -6,7 +6,7 @@
 from ujax.competitive.lvq.by_row import update_by_row
 from ujax.competitive.lvq.fitting import fit
 from ujax.competitive.lvq.readouts import accuracy, predict
-from ujax.competitive.lvq.rule import Hyper, Info, Rival, State, delta, pulls, update
+from ujax.competitive.lvq.rule import Hyper, Info, Rival, State, Variant, delta, pulls, update
 from ujax.competitive.lvq.start import init
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "Info",
     "Rival",
     "State",
+    "Variant",
     "accuracy",
     "delta",
     "fit",
