@@ -111,7 +111,7 @@ def _fit_m1m2(key: Array, z: Any, y: Any, compare: bool = True, **options: Any) 
     return Fitted(state, baseline.compare(z, y, learn) if compare else {})
 
 
-def _m1m2(state: Any, z: np.ndarray) -> Results:
+def _m1m2(state: Any, z: Any) -> Results:
     p = np.asarray(ujax.m1m2.predict_proba(state, z))
     return {"predicted": p.argmax(1), "probability": p.max(1)}
 

@@ -36,7 +36,7 @@ def mixture(key: Array, z: Any, most: int | None, options: dict[str, Any]) -> tu
     """The state of least BIC, and the details of the choice."""
 
     def select(rows: np.ndarray, ks: list[int]) -> tuple[Any, Any]:
-        rough = {"restarts": 1, "tol": 1e-3}  # The chosen k is fitted again, with care.
+        rough: dict[str, Any] = {"restarts": 1, "tol": 1e-3}  # The chosen k is fitted again.
         chosen = ujax.gmm.select_k(key, rows, ks, **rough | options)
         return chosen, -chosen.scores
 
