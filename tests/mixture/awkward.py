@@ -75,6 +75,12 @@ def many(rng, rows):
     return _blobs(rng, y, 2, 15), y
 
 
+def crowded(rng, rows):
+    """So many that each has few rows."""
+    y = np.arange(rows) % 30
+    return _blobs(rng, y, 2, 40), y
+
+
 def unequal(rng, rows):
     y = rng.choice(5, rows, p=[0.7, 0.2, 0.05, 0.03, 0.02])
     return _blobs(rng, y, 4, 4), y

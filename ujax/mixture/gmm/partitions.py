@@ -38,15 +38,16 @@ class Blur(NamedTuple):
         return 1e5 * self.rounding * ~self.free
 
 
-def blur(seen: Survey, is_diagonal: bool, by_columns: bool = False) -> Blur:
-    """The `Blur` for these rows, whose ``prior`` is a matrix unless ``is_diagonal``.
-
-    With ``by_columns``, no time is spent on how the columns depend on each other.
-    """
-    middle, step, _, width = seen.columns
-    z = (seen.filled - middle) / width
+def blur(rng: np.random.Generator, seen: Survey, k: int, is_diagonal: bool) -> Blur:
+    """The `Blur` for ``k`` clusters, whose ``prior`` is a matrix unless ``is_diagonal``."""
+    x, (middle, step, _, width) = seen.filled, seen.columns
+    if k > 1:  # The more clusters there are, the narrower each is.
+        labels = next(_by_k_means(rng, seen, k))
+        apart = x - centres.means(x, seen.share, labels, np.zeros((k, len(step))))[labels]
+        width = np.clip(1.48 * np.median(abs(apart[:: -(-len(x) // 512)]), 0), step, width)
+    z = (x - middle) / width
     free, prior = np.ptp(z, axis=0) > 0, np.eye(len(width))
-    if not by_columns and z.shape[1] <= min(_WIDEST_FULL, len(z) / 4):
+    if z.shape[1] <= min(_WIDEST_FULL, len(z) / 4):
         weight = 1 / np.maximum(np.square(z).max(1), 100)  # So that far rows round nothing away.
         scatter = np.atleast_2d(np.cov(z.T, aweights=weight))
         values, vectors = np.linalg.eigh(scatter)
@@ -56,6 +57,12 @@ def blur(seen: Survey, is_diagonal: bool, by_columns: bool = False) -> Blur:
             scatter -= np.outer(scatter[j], scatter[j]) / scatter[j, j] if free[j] else 0
     prior = np.diag(prior) * width**2 if is_diagonal else prior * np.outer(width, width)
     return Blur(step**2 / 4, prior, free)
+
+
+def rounding_alone(seen: Survey, is_diagonal: bool) -> Blur:
+    """A `Blur` that takes no time to find, for a start that has no rivals."""
+    step = seen.columns.step
+    return Blur(step**2 / 4, np.zeros((len(step),) * (1 if is_diagonal else 2)), step > 0)
 
 
 def search(
@@ -92,7 +99,9 @@ class _Rows(NamedTuple):
         if guard.prior.ndim == 2 and len(width) <= _WIDEST_FULL:
             prior = guard.prior[np.ix_(free, free)] / np.outer(width, width)
         else:
-            prior = np.ones(len(width))
+            prior = (np.diag(guard.prior) if guard.prior.ndim == 2 else guard.prior)[
+                free
+            ] / width**2
         rounding = guard.rounding[free] / width**2
         rounding = np.diag(rounding) if prior.ndim == 2 else rounding
         return cls(z, seen.share, Blur(rounding, prior, None))

@@ -205,7 +205,10 @@ def _search(
     """The parameters of the ``active`` components, padded to ``k``."""
     rng, live = np.random.default_rng(int(seed)), int(active)
     seen = survey(rng, data, live, size, is_even=named is None)
-    blur = partitions.blur(seen, not shapes.has_matrices(kind), by_columns=named is None)
+    if named is None:
+        blur = partitions.rounding_alone(seen, not shapes.has_matrices(kind))
+    else:
+        blur = partitions.blur(rng, seen, live, not shapes.has_matrices(kind))
     middle, _, deviation, _ = seen.columns
     if named == "k-means":
         rivals = partitions.search(rng, seen, blur, live, count)
