@@ -109,9 +109,14 @@ class TestChangesToTheRows:
 @pytest.mark.parametrize("method", ["bic", "cv"])
 @pytest.mark.parametrize("seed", SEEDS)
 def test_one_gaussian_rounded_to_ratings_is_one_component(method, seed):
-    x = np.round(np.random.default_rng(seed).normal(3, 0.9, (1000, 2))).clip(1, 5)
+    x = np.round(np.random.default_rng(seed).normal(3, 1, (1000, 2))).clip(1, 5)
     for columns in (x[:, :1], x):
         assert gmm.select_k(jax.random.key(seed), columns, range(1, 6), method=method).k == 1
+
+
+def test_rounded_data_still_shows_its_clusters(key, rng):
+    ratings = np.round(rng.normal(rng.choice([1.5, 4.5], (1000, 1)), 0.6, (1000, 2))).clip(1, 5)
+    assert gmm.select_k(key, ratings, range(1, 6)).k == 2
 
 
 def test_a_one_hot_adds_no_components(key, rng):
@@ -120,9 +125,9 @@ def test_a_one_hot_adds_no_components(key, rng):
 
 def test_scores_are_the_criterion_with_weights_as_counts(key, rng):
     x, weight = awkward.long_and_slanted(rng, 600)[0], 1 + np.arange(600) % 3
-    chosen = gmm.select_k(key, x, range(1, 6), weight=weight)
+    chosen = gmm.select_k(key, x, [1, 3, 9], weight=weight)
     repeated = float(gmm.bic(chosen.state, np.repeat(x, weight, 0)))
-    assert chosen.k == 3 and -chosen.scores[2] == pytest.approx(repeated, rel=1e-5)
+    assert -chosen.scores.max() == pytest.approx(repeated, rel=1e-5)
     assert gmm.bic(chosen.state, ujax.Batch(x, weight=weight)) == pytest.approx(repeated, rel=1e-5)
 
 

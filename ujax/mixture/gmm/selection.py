@@ -39,7 +39,7 @@ def select_k(
 
     ``method`` is "bic", "aic" or "cv" (five-fold held-out likelihood). Higher scores are better,
     so they are -BIC, -AIC or the mean log-likelihood. ``curves`` has them for each covariance, and
-    ``scores`` has the best for each k. No variance is scored as less than a third of a column's
+    ``scores`` has the best for each k. No variance is scored as less than half of a column's
     squared resolution, or a spike on a flag or a rating would always win.
     """
     method = "cv" if method == "held_out" else method  # type: ignore[comparison-overlap]
@@ -87,7 +87,7 @@ def _log_prob(state: State, blur: Blur, data: Source) -> np.ndarray:
     state, kind = jax.device_get(state), state.covariance
     ignored = blur.ignored() * (kind != "spherical")
     wide = shapes.widen(kind, shapes.widened_by(kind, state.covariances, ignored), state.features)
-    raised = shapes.narrow(kind, _at_least(wide.astype(float), blur.rounding * 4 / 3, kind))
+    raised = shapes.narrow(kind, _at_least(wide.astype(float), 2 * blur.rounding, kind))
     values = log_prob(state.replace(covariances=raised.astype(state.dtype)), data)
     unpaid = np.log(2 * np.pi * ignored[ignored > 0]).sum() / 2
     return data.joined(np.asarray(values)).astype(float) + unpaid
