@@ -1,7 +1,7 @@
 """k-means beside scikit-learn, scikit-learn-intelex, faiss and SuperKMeans.
 
-Every timing runs from a NumPy array to labels. "lloyd" and "sweep" draw their shapes from --seed. The
-other parts read the folder that UJAX_DATA names. For one core, run it under `taskset -c 0`.
+Every timing runs from a NumPy array to labels. "lloyd" and "sweep" draw their shapes from --seed.
+The other parts read the folder that UJAX_DATA names. For one core, run it under `taskset -c 0`.
 """
 
 import subprocess
