@@ -38,3 +38,13 @@ def test_far_starts_and_masks_end_where_repeated_updates_do(key, rng, monkeypatc
     expected, plain = ujax.converge(kmeans.update, kmeans.init(key, x, 9, **options), x, tol=0)
     np.testing.assert_allclose(state.prototypes, expected.prototypes, atol=1e-5)
     assert history.converged and history.loss[-1] == pytest.approx(float(plain.loss[-1]), rel=1e-4)
+
+
+def test_sums_do_not_cancel_when_a_far_row_leaves_a_cluster(key, rng, monkeypatch):
+    monkeypatch.setattr("ujax.core.passes.BLOCK_NANOSECONDS", 1)
+    x = np.float32(rng.normal(size=(30_000, 3)) + 8 * rng.integers(2, size=(30_000, 1)))
+    x[:2, 0] = 1e10, 3e10
+    start = np.float32([[0, 0, 0], [8, 8, 8], [4e10, 0, 0]])
+    history = kmeans.fit(key, x, 3, start=start, max_steps=5)[1]
+    plain = ujax.converge(kmeans.update, kmeans.init(key, x, 3, start=start), x, max_steps=5, tol=0)
+    np.testing.assert_allclose(history.loss, plain[1].loss, rtol=1e-3)

@@ -252,3 +252,20 @@ def test_inertia_skips_padding(key):
     state = kmeans.init(key, [0], 1)
     batch = ujax.Batch(np.float32([[3], [np.nan]]), weight=np.float32([2, 0]))
     assert kmeans.inertia(state, batch) == jax.jit(kmeans.inertia)(state, batch) == 18
+
+
+def test_under_the_cosine_rows_of_zeros_and_the_order_of_columns_change_no_step(key, rng):
+    frame = pd.DataFrame(rng.normal(size=(100, 3)), columns=list("abc"))
+    expected = kmeans.fit(key, frame, 4, metric="cosine", start=frame[:4])[1]
+    padded = pd.concat([frame] + [0 * frame] * 9)
+    history = kmeans.fit(key, padded, 4, metric="cosine", start=frame[:4][list("cba")])[1]
+    np.testing.assert_allclose(history.loss, expected.loss, rtol=1e-5)
+
+
+def test_mini_batches_do_not_depend_on_the_unit_of_weights(key, blobs):
+    options = {"relocate": False, "batch_size": 8, "epochs": 1}
+    light, heavy = (
+        kmeans.fit(key, blobs, 16, weight=np.full(400, unit), **options)[0]
+        for unit in (2**-10, 2**10)
+    )
+    np.testing.assert_array_equal(light.prototypes, heavy.prototypes)

@@ -72,6 +72,12 @@ def test_the_loops_and_traced_read_outs_match_frames_too(key):
     assert_close(runs[1:], runs[:1] * 2)
     traced = jax.jit(lambda state: ujax.kmeans.predict(state, mixed))(state)
     assert_close(traced, ujax.kmeans.predict(state, frame), tol=0)
+    renamed = frame.rename(columns={0: "other"})
+    named = ujax.kmeans.init(key, frame.rename(columns={0: "first"}), 3)
+    assert np.isnan(jax.jit(lambda state: ujax.kmeans.inertia(state, renamed))(named))
+    plain = state.replace(header=None)
+    runs = [ujax.converge(ujax.kmeans.update, plain, [frame, rows]) for rows in (frame, mixed)]
+    assert_close(*runs)
 
 
 @pytest.mark.parametrize("name", FITS)
@@ -107,6 +113,8 @@ def test_classes_of_minus_and_plus_1_are_refused(name):
         pl.Series([2, None, 0]),
         np.ma.masked_array([2, 1, 0], [0, 1, 0]),
         np.array([2, -1, 0], ">i2"),
+        [2, None, 0],
+        pd.Series([2, pd.NA, 0]),
     ],
 )
 def test_integers_with_gaps_are_classes(y):

@@ -1,7 +1,9 @@
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -53,11 +55,24 @@ def test_any_other_input_is_refused_by_name(path):
                 run(**{name: value})
 
 
-def test_a_number_that_the_update_closes_over_counts(path):
-    for _ in range(2):
-        ujax.train(scaled_by(2.0), START, X[:64], checkpoint=path)
-    with pytest.raises(ValueError, match=r"\(update\)"):
-        ujax.train(scaled_by(3.0), START, X[:64], checkpoint=path)
+def test_a_number_counts_wherever_a_function_finds_it(path):
+    settings = SimpleNamespace(factor=2.0, first=0)
+
+    def update(state, batch):
+        return scaled_by(settings.factor)(state, batch)
+
+    def sampler(key, data, size):
+        return jnp.arange(settings.first, settings.first + size)[None], None
+
+    def run(**options):
+        return ujax.train(update, START, X, sampler=sampler, checkpoint=path, **options)[0]["w"]
+
+    assert run() == run() == 2
+    with pytest.raises(ValueError, match=r"\(monitor\)"):
+        run(monitor=lambda state: state)
+    settings.factor, settings.first = 3.0, 5
+    with pytest.raises(ValueError, match=r"\(sampler, update\)"):
+        run()
 
 
 @pytest.mark.parametrize("form", ["list", "generator", "file", "mesh"])
@@ -84,7 +99,7 @@ def test_a_fit_is_known_by_its_arguments_and_not_by_the_start_that_it_computes(
     monkeypatch.setattr("ujax.competitive.seeding.greedy", lambda *a: greedy(*a) * (1 + 1e-7))
     assert_close(run(), first, tol=0)
     for options in ({"x": X * [1, 1, 2]}, {"empty": "keep"}, {"weight": np.arange(1, 701)}):
-        with pytest.raises(ValueError, match=rf"\({next(iter(options))}\)"):
+        with pytest.raises(ValueError, match=rf"\b{next(iter(options))}\)"):
             run(**options)
 
 
@@ -102,16 +117,17 @@ def test_more_epochs_go_on_unless_a_schedule_spans_them(key, path, tmp_path):
     assert_close(ujax.salvage(tmp_path / "decaying"), short, tol=0)
 
 
-def test_steps_with_bounds_resume_bit_for_bit(key, rng, path, monkeypatch):
+def test_steps_with_bounds_resume_bit_for_bit(key, rng, path, mesh, monkeypatch):
     monkeypatch.setattr("ujax.core.passes.BLOCK_NANOSECONDS", 1)
     x = rng.normal(size=(5000, 2))
 
-    def run(steps, path):
-        return kmeans.fit(key, x, 9, start=x[:9], max_steps=steps, checkpoint=path)
+    def run(steps, path, mesh=None):
+        return kmeans.fit(key, x, 9, start=x[:9], max_steps=steps, checkpoint=path, mesh=mesh)
 
     run(4, path)
     assert len(checkpoint.load(path, part=["run", "rest"])) > 12
     assert_close(run(9, path), run(9, None), tol=0)
+    assert_close(run(11, path, mesh)[0].prototypes, run(11, None)[0].prototypes)
 
 
 def test_a_checkpoint_that_cannot_be_verified_is_refused_but_gives_its_state(path):

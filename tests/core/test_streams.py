@@ -202,6 +202,7 @@ def test_a_stream_that_diverges_names_the_step():
         (lambda x: list, "no batches"),
         (lambda x: itertools.repeat(iter([x])).__next__, "start afresh"),
         (lambda x: [x, x * np.nan], "In batch 1 of data, x holds NaN at row 0"),
+        (lambda x: [x, ujax.Batch(x)], "the first was an array"),
         (lambda x: lambda: [(x, x[:, 0])], "ujax.Batch"),
     ],
 )

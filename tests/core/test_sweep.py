@@ -71,7 +71,7 @@ def test_a_looped_member_that_diverges_gives_nan():
 def test_tidy_matches_axes_by_name_or_asks_for_their_order():
     a, b = [1.0, 2.0], [10.0, 20.0]
     results = ujax.sweep(lambda a, b: a - b, a=a, b=b)
-    for table in (ujax.tidy(results, b=b, a=a), ujax.tidy(1 * results, ["a", "b"], b=b, a=a)):
+    for table in (ujax.tidy(results, b=b, a=a[::-1]), ujax.tidy(1 * results, ["a", "b"], b=b, a=a)):
         assert np.array_equal(table["value"], np.subtract(table["a"], table["b"]))
     with pytest.raises(ValueError, match="axes of equal length"):
         ujax.tidy(1 * results, b=b, a=a)
@@ -95,3 +95,20 @@ def test_a_sweep_runs_under_jit_and_grad(chunk_size):
         return ujax.sweep(lambda a: a * scale, a=[1.0, 2.0, 4.0], chunk_size=chunk_size).sum()
 
     assert jax.jit(total)(2.0) == 14 and jax.grad(total)(2.0) == 7
+
+
+@pytest.mark.parametrize("rows", [64, 70])
+def test_an_update_may_close_over_a_swept_or_differentiated_value(rows):
+    def run(rate):
+        update = lambda w, x: (w + rate * len(x), {"loss": w})  # noqa: E731
+        return ujax.train(update, 0.0, np.ones((rows, 1)))[0]
+
+    assert ujax.sweep(run, rate=[1.0, 2.0], chunk_size=2).tolist() == [rows, 2 * rows]
+    assert jax.grad(run)(1.0) == rows
+
+
+def test_members_get_arrays_whatever_the_chunk_and_no_integer_wraps():
+    inverse = ujax.sweep(lambda a: 1 / a.astype("float32"), a=[0, 2], chunk_size=1)
+    assert inverse.tolist() == [np.inf, 0.5]
+    with pytest.raises(ValueError, match="beyond int32"):
+        ujax.sweep(lambda n: n * 1.0, n=[1, 3 * 10**9])

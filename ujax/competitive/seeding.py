@@ -48,7 +48,16 @@ def as_seen(metric: units.Metric, data: Source, k: int) -> Source:
     rows = passes.each(_directions, (), few)
     if isinstance(rows.weight, np.ndarray) and not rows.weight.any():
         raise ValueError('Every row of x is zero, and has no direction. Use metric="euclidean".')
-    return validation.dataset(rows)
+    return validation.dataset(rows).replace(header=data.header)
+
+
+def mass(metric: units.Metric, data: Source) -> Any:
+    """The weight of the rows that count. Under the cosine, a row of zeros does not."""
+    return data.mass if metric == "euclidean" else passes.total(_directed_mass, (), data)
+
+
+def _directed_mass(_: Any, batch: Batch) -> Array:
+    return units.directions(batch).weight.sum()
 
 
 def _directions(_: Any, batch: Batch) -> Batch:

@@ -24,6 +24,8 @@ def numbers(name: str, value: Any) -> Any:
         raise ValueError(f"{name} is sparse, but must be dense. Pass {name}.{cure}().")
     try:
         frames.check_no_dates(value)
+        if isinstance(value, list) and any(isinstance(row, np.ma.MaskedArray) for row in value):
+            value = np.ma.stack(value)
         array = np.asarray(value)
         if isinstance(value, np.ma.MaskedArray) and value.mask.any():
             array = np.where(value.mask, np.nan, array)

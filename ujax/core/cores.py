@@ -34,12 +34,19 @@ _helpers: list[threading.Thread] = []
 _cancelled = threading.local()
 
 
-def program(function: Callable[..., Result], **options: Any) -> Callable[..., Result]:
-    """`jax.jit` for a core's share, which XLA should not split again. It cannot be traced."""
+def program(
+    function: Callable[..., Result], small: bool = False, **options: Any
+) -> Callable[..., Result]:
+    """`jax.jit` for a core's share, which XLA should not split again. It cannot be traced.
+
+    A ``small`` one is compiled in haste, where that is possible.
+    """
     alone = {
         "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
         "xla_cpu_prefer_vector_width": 512,
     }
+    if small and jax.__version_info__ < (0, 11):
+        alone["xla_cpu_use_fusion_emitters"] = False
     return jax.jit(function, compiler_options=alone, **options)
 
 

@@ -141,7 +141,10 @@ def _chunk(job: Job, run: Run, stop: Any, room: int = _CHUNK_ROUNDS) -> tuple[Ru
 
 
 # The `Runner` for pure rounds, and one for those that are too small for XLA to split among cores.
-chunk, chunk_on_one_core = jax.jit(_chunk), cores.program(_chunk)
+chunk, chunk_on_one_core = (
+    jax.jit(_chunk),
+    cores.program(_chunk, small=True),
+)
 _looped = jax.jit(_chunk, static_argnums=3)
 
 
@@ -182,14 +185,18 @@ def _resume(
     checkpoint: Checkpoint, run: Run, entry: Any, memo: list[Any], total: int, unit: str
 ) -> tuple[Run, Any]:
     state, leaves = checkpoint.read(run.state)
-    rest, past, kept = jax.tree.unflatten(jax.tree.structure((run[1:], entry, memo)), leaves)
+    layout = jax.tree.structure((run[1:], entry))
+    rest, past = jax.tree.unflatten(layout, leaves[: layout.num_leaves])
+    kept = leaves[layout.num_leaves :]
     run = Run(state, *rest)
     if int(run.rounds) > total:
         raise ValueError(
             f"checkpoint {checkpoint.path} has reached {unit} {run.rounds}, and cannot go back to "
             f"{total}. Ask for at least as many, or name another file."
         )
-    memo[:] = kept
+    # On other devices a run takes other shortcuts, which can start afresh.
+    if list(map(np.shape, kept)) == list(map(np.shape, jax.tree.leaves(memo))):
+        memo[:] = jax.tree.unflatten(jax.tree.structure(memo), kept)
     return run, past
 
 

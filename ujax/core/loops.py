@@ -135,6 +135,23 @@ def loop_options(options: dict[str, Any], loop: Callable[..., Any]) -> dict[str,
     return {name: options.pop(name) for name in (*own, *_SHARED) if name in options}
 
 
+def _traced_if_need_be(method: Callable[..., Any]) -> Callable[..., tuple[Any, History]]:
+    """A traced value that a function closes over shows only when the host asks for a result."""
+
+    @functools.wraps(method)
+    def run(loop: "_Loop", *args: Any, **kwargs: Any) -> tuple[Any, History]:
+        try:
+            return method(loop, *args, **kwargs)
+        except jax.errors.JAXTypeError:
+            is_plain = isinstance(loop.data, Source) and loop.data.mesh is loop.checkpoint is None
+            if loop.is_traced or not is_plain:
+                raise
+        loop.is_traced = True
+        return method(loop, *args, **kwargs)
+
+    return run
+
+
 class _Loop:
     """One call of a loop."""
 
@@ -185,6 +202,7 @@ class _Loop:
             raise ValueError("checkpoint cannot be written under jit, vmap or sweep. Leave it out.")
         return self.data
 
+    @_traced_if_need_be
     def full_batches(self, tol: Any, **settings: Any) -> tuple[Any, History]:
         """Steps on all the rows."""
         data, rule, update = self.data, summed(self.update), as_pytree(self.update)
@@ -219,6 +237,7 @@ class _Loop:
             return driver.traced(self._job(step), self.state, self.total, tol is None)
         return self._on_host(driver.chunk, step, settings)
 
+    @_traced_if_need_be
     def mini_batches(self, key: Array, sampler: Any, size: Any, bare: bool) -> tuple[Any, History]:
         """Epochs of steps on ``size`` rows each."""
         data, update = self.data, as_pytree(self.update)
@@ -246,6 +265,10 @@ class _Loop:
             return 1
         return len(self.data) * passes.row_nanoseconds(self.state, self.data.features) / 1e9
 
+    @property
+    def _first(self) -> Source:
+        return self.data.first if isinstance(self.data, Stream) else self.data
+
     def _job(self, advance: rounds.Advance) -> driver.Job:
         return driver.Job(advance, self.monitor, self.patience)
 
@@ -259,17 +282,9 @@ class _Loop:
         data, file = self.data, None
         if self.checkpoint is not None:
             digest = data.digest if isinstance(data, Stream) else lambda: identity.digest(data)
-            watch = self.patience, self.monitor is None if self.patience is None else self.monitor
-            settings = settings | {"update": self.update, "monitor": watch}
-            file = Checkpoint(self.checkpoint, self.state, digest, settings, data.mesh)
-
-        def info() -> Any:
-            rows = data.example()
-            is_bare = data.form == "bare" and isinstance(
-                settings.get("sampler", sampling.shuffled), sampling.Once
+            file = Checkpoint(
+                self.checkpoint, self.state, digest, self._identified(settings), data.mesh
             )
-            return jax.eval_shape(self.update, self.state, rows.x if is_bare else rows)[1]
-
         return driver.on_host(
             runner,
             self._job(advance),
@@ -279,10 +294,33 @@ class _Loop:
             seconds=10 * self._seconds,
             progress=self.progress,
             checkpoint=file,
-            info=info,
+            info=lambda: jax.eval_shape(self.update, self.state, self._example(settings))[1],
             memo=memo or [],
             mesh=data.mesh,
         )
+
+    def _identified(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """The settings that a checkpoint must match, with each function as what it computes."""
+        named = settings | {
+            "update": identity.program(self.update, self.state, self._example(settings))
+        }
+        if self.monitor is not None and self.patience is None:  # It then changes no result.
+            named["monitor"] = str(jax.eval_shape(self.monitor, self.state))
+        elif self.monitor is not None:
+            named["monitor"] = self.patience, identity.program(self.monitor, self.state)
+        sampler, size = settings.get("sampler", sampling.shuffled), settings.get("batch_size")
+        if size and not isinstance(sampler, sampling.Sampler):
+            rows = self._first.example(len(self._first))
+            named["sampler"] = identity.program(
+                lambda *given: sampler(*given, size), settings["key"], rows
+            )
+        return named
+
+    def _example(self, settings: dict[str, Any]) -> Any:
+        """The shapes of what one step gets."""
+        rows = self._first.example(settings.get("batch_size") or len(self._first))
+        is_once = isinstance(settings.get("sampler", sampling.shuffled), sampling.Once)
+        return rows.x if self.data.form == "bare" and is_once else rows
 
     def _source(self, data: Data, mesh: Mesh | None = None) -> Source:
         state = self.state

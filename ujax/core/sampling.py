@@ -2,7 +2,7 @@
 
 A sampler is a callable ``(key, data, batch_size) -> (indices, weights)``, both of shape (steps,
 rows). The weights multiply the rows' own, and 0 marks padding. A sampler that is a pytree may hold
-arrays.
+arrays. Rows of weight 0 have been dropped from ``data``, and the indices count those that remain.
 """
 
 from typing import Any

@@ -20,6 +20,10 @@ def is_iterable(data: Any) -> bool:
     return not is_rows and (callable(data) or hasattr(data, "__iter__"))
 
 
+def _is_padding(item: Any) -> bool:
+    return isinstance(item, Batch) and bool(np.all(np.equal(item.weight, 0)))
+
+
 class Stream:
     """The batches of ``data``, each made into a source by ``check``.
 
@@ -43,20 +47,22 @@ class Stream:
                 "data is an iterator, which gives its batches only once, but the loop makes "
                 "several passes. Pass a list, or a function that returns a new iterator."
             )
-        first = next(begun, None)
+        first = next(itertools.filterfalse(_is_padding, begun), None)
         if first is None:
             raise ValueError("data holds no batches. Pass at least one.")
         self._begun: Iterator[Any] | None = itertools.chain([first], begun)
-        self._first = self._source(0, first)
         self.form: Form = "batch" if isinstance(first, Batch) else "bare"
-        self.example = self._first.example
+        self._header = None
+        self.first = self._source(0, first)
+        self._header = self.first.header
+        self.example = self.first.example
 
     def __iter__(self) -> Iterator[Source]:
         items, self._begun, seen, digest = self._begun, None, 0, ""
         if items is None:
             items = iter(self._data() if callable(self._data) else self._data)
         for seen, item in enumerate(items, 1):
-            if not (isinstance(item, Batch) and np.all(np.equal(item.weight, 0))):
+            if not _is_padding(item):
                 source = self._source(seen - 1, item)
                 if self._hashed and self._digest is None:
                     digest = identity.digest(digest, source)
@@ -76,7 +82,7 @@ class Stream:
 
     def padded(self, source: Source) -> Batch:
         """A copy of the first batch's length times a power of two, so that few shapes compile."""
-        usual = len(self._first)
+        usual = len(self.first)
         return source.padded(int(np.ceil(usual * 2 ** np.ceil(np.log2(len(source) / usual)))))
 
     def total(self, statistics: Statistics, state: Any) -> Any:
@@ -86,7 +92,7 @@ class Stream:
             max(2 * limits.cores(), self.mesh.size if self.mesh else 1),
         )
         waves = iter(lambda: list(itertools.islice(blocks, size)), [])
-        threads = passes.threads_for(statistics, state, self.example(len(self._first)))
+        threads = passes.threads_for(statistics, state, self.example(len(self.first)))
         return passes.add_up(statistics, state, waves, self.mesh, self.example, threads)
 
     def _source(self, index: int, item: Any) -> Source:
@@ -94,6 +100,8 @@ class Stream:
             x = item.x if isinstance(item, Batch) else item
             if isinstance(item, tuple) or np.ndim(x) != 2:
                 raise ValueError("it must be a 2-D array of rows, or a ujax.Batch(x, y, weight).")
-            return self._check(item)
+            if isinstance(item, Batch) and self.form == "bare":
+                raise ValueError("it is a Batch, but the first was an array. Pass only Batches.")
+            return self._check(item).matched(self._header)
         except ValueError as error:
             raise ValueError(f"In batch {index} of data, {error}") from None

@@ -89,7 +89,7 @@ def sweep(
             joined = xp.concatenate(parts)
             joined = joined.reshape(*(len(grid[name]) for name in order), *joined.shape[1:])
             joined = xp.moveaxis(joined, [order.index(name) for name in grid], range(len(grid)))
-            return _named(cells.placed(joined), list(grid))
+            return _named(cells.placed(joined), grid)
 
         return jax.tree.map(arrange, *results)
 
@@ -108,8 +108,11 @@ def _run(
     size = _chunk_size(member, len(members), chunk_size, mesh, nested)
 
     def alone(place: int) -> tuple[Any, int]:
+        values = members[place]
+        if member is not None:  # Arrays, as under vmap.
+            values = cells.placed(jax.tree.map(lambda leaf: leaf[place], stacked))
         try:
-            return jax.tree.map(lambda leaf: _on_host(leaf)[None], call(members[place])), 1
+            return jax.tree.map(lambda leaf: _on_host(leaf)[None], call(values)), 1
         except DivergedError as error:
             return error, 1
 
@@ -161,6 +164,10 @@ def tidy(
     """
     grid = _grid(axes)
     shape = tuple(map(len, grid.values()))
+    for leaf in jax.tree.leaves(results)[:1]:  # The same values in another order mean the same.
+        for name, swept in getattr(leaf, "sweep_axes", {}).items():
+            if sorted(map(repr, swept)) == sorted(map(repr, grid.get(name, ()))):
+                grid[name] = swept
     columns = zip(*itertools.product(*grid.values()), strict=True)
     table = {name: list(column) for name, column in zip(grid, columns, strict=True)}
     for path, leaf in jax.tree.leaves_with_path(results):
@@ -186,7 +193,7 @@ def tidy(
     return table
 
 
-def _named(result: Any, axes: list[str]) -> Any:
+def _named(result: Any, axes: dict[str, list[Any]]) -> Any:
     """The array, marked for `tidy`. Whatever is computed from it loses the mark."""
     if not has_tracer(result) and not sharding.is_key(result):
         result.sweep_axes = axes
@@ -233,7 +240,10 @@ def _stack(*leaves: Any) -> Any:
     if has_tracer(leaves) or sharding.is_key(leaves[0]):
         return jnp.stack(leaves)
     stacked = np.array(leaves)
-    return stacked.astype(jax.dtypes.canonicalize_dtype(stacked.dtype))
+    narrowed = stacked.astype(jax.dtypes.canonicalize_dtype(stacked.dtype))
+    if stacked.dtype.kind in "iu" and (narrowed != stacked).any():
+        raise ValueError(f"An axis holds integers beyond {narrowed.dtype}. Name it in static=.")
+    return narrowed
 
 
 def _layout(tree: Any, first_axis: int) -> tuple[Any, ...]:

@@ -117,7 +117,22 @@ def _grouping(k: int, features: int) -> tuple[int, int]:
 
 @partial(cores.program, donate_argnums=1)
 def _step(state: State, tracked: _Tracked, share: _Share) -> tuple[_Tracked, Statistics]:
-    old = _follow(state.prototypes, tracked)
+    def is_due(loop: tuple[_Tracked, Array]) -> Array:
+        return loop[1] | _has_cancelled(loop[0].peak, loop[0].stats).any()
+
+    def once(loop: tuple[_Tracked, Array]) -> tuple[_Tracked, Any]:
+        return _reassign(state, _follow(state.prototypes, loop[0]), share), np.False_
+
+    tracked = lax.while_loop(is_due, once, (tracked, np.True_))[0]
+    return tracked, tracked.stats
+
+
+def _has_cancelled(peak: Array, stats: Statistics) -> Array:
+    """In a sum that has shrunk a lot, the corrections have cancelled."""
+    return (peak > _CANCELLED * jnp.stack([stats.count, stats.error], axis=1)).any(1)
+
+
+def _reassign(state: State, old: _Tracked, share: _Share) -> _Tracked:
     barred = jnp.where(state.competing, 0, jnp.inf).astype(state.dtype)
     if share.columns is not None:
         new = _look_at_all(state, old, share.columns, share.rows, field(state.prototypes, barred))
@@ -127,7 +142,7 @@ def _step(state: State, tracked: _Tracked, share: _Share) -> tuple[_Tracked, Sta
     members, stats = _transfer(state, old, share, new.winner)
     stats = _cleared(members == 0, stats._replace(error=jnp.maximum(stats.error, 0)))
     peak = jnp.maximum(old.peak, jnp.stack([stats.count, stats.error], axis=1))
-    return new._replace(members=members, stats=stats, peak=peak), stats
+    return new._replace(members=members, stats=stats, peak=peak)
 
 
 def _follow(centres: Array, tracked: _Tracked) -> _Tracked:
@@ -136,8 +151,7 @@ def _follow(centres: Array, tracked: _Tracked) -> _Tracked:
     length = jnp.sum(move**2, axis=1)
     error = error - 2 * jnp.sum(move * deviation, axis=1) + count * length
     stats = Statistics(count, deviation - count[:, None] * move, error)
-    # In a sum that has shrunk a lot the corrections have cancelled, so its rows start again.
-    afresh = (tracked.peak > _CANCELLED * jnp.stack([count, error], axis=1)).any(1)
+    afresh = _has_cancelled(tracked.peak, stats)
     members, stats, peak = _cleared(afresh, (tracked.members, stats, tracked.peak))
     winner = lax.cond(
         afresh.any(),

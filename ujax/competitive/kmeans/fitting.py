@@ -64,6 +64,7 @@ def fit(
     validation.choice("stop", stop, _LLOYD)
     relocate = isinstance(start, str) if relocate is None else relocate
     plan = fitting.plan(options, len(data), batch_size, epochs, tol=1e-7 if relocate else 0.0)
+    data = data if plan.is_full_batch else data.with_mean_weight_1()
     searches = relocate or validation.size("restarts", restarts) > 1
 
     def attempt(key: Array) -> State:

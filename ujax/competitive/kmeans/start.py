@@ -55,7 +55,7 @@ def init(
     dtype, scalar = data.dtype, validation.scalar
     hyper = Hyper(
         memory=scalar("memory", 0 if memory is None else memory, dtype, high=1),
-        window=scalar("weight", data.mass if memory is None else 0, dtype),
+        window=scalar("weight", seeding.mass(metric, data) if memory is None else 0, dtype),
         active=scalar("active", k if active is None else active, "int32", low=1, high=k),
         softness=scalar("softness", softness, dtype, positive=True),
     )
