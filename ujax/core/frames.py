@@ -30,6 +30,7 @@ def matched(x: Any, expected: Any) -> Any:
 
 def order(given: np.ndarray, expected: Any, names: Iterable[Any] = ()) -> Any:
     """Where each column of the ``expected`` header is in the ``given`` one, or None if in place."""
+    given = np.asarray(given)
     xp, rising = namespace(expected), np.argsort(given, kind="stable")
     expected = xp.asarray(expected)
     places = xp.asarray(rising)[xp.searchsorted(given[rising], expected) % len(given)]
