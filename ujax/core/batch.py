@@ -51,7 +51,8 @@ def unpack(batch: Any, features: int, dtype: DTypeLike) -> tuple[Array, Any, Arr
 def usual_length(rows: int) -> int:
     """The length that so many rows are padded to. There are few, so that few programs compile."""
     power = 1 << max((rows - 1).bit_length(), 7)
-    return power * 3 // 4 if 2048 < rows <= power * 3 // 4 else power
+    step = power // (1 if power <= 2**11 else 4 if power <= 2**14 else 8)
+    return -(-rows // step) * step
 
 
 def padded(batch: Batch, length: int | None = None, dtype: DTypeLike | None = None) -> Batch:

@@ -18,7 +18,7 @@ from ujax.core.source import Source
 from ujax.core.tracing import as_pytree, is_traced
 
 BLOCK_CELLS = 2**21
-BLOCK_NANOSECONDS = 4e5  # A block should take so long, to outweigh the cost of a call.
+BLOCK_NANOSECONDS = 4e5  # A block should take at least so long, to outweigh the cost of a call.
 _MOST_BLOCKS = 32  # Enough to share out evenly. More are made only to bound their size.
 
 
@@ -36,10 +36,9 @@ def block_length(state: Any, rows: int, features: int) -> int:
     longest = (
         1 << int(max(min(cells / features, 256 * BLOCK_NANOSECONDS / cost), 256)).bit_length() - 1
     )
-    if rows <= longest and rows * cost <= 2 * BLOCK_NANOSECONDS:
-        return usual_length(rows)
-    wanted = int(max(rows / _MOST_BLOCKS, BLOCK_NANOSECONDS / cost / 2, 128))
-    return min(1 << wanted.bit_length(), longest)
+    work = rows * cost / BLOCK_NANOSECONDS
+    count = 1 if work <= 2 else 1 << int(min(max(work / 3, 2), _MOST_BLOCKS)).bit_length() - 1
+    return min(usual_length(-(-rows // count)), longest)
 
 
 class Blocks:

@@ -53,7 +53,7 @@ def dataset(
         source = source if like is None else source.matched(like.header)
     else:
         header: Any = frames.header(data)
-        if like is not None and header is not None:
+        if like is not None and like.header is not None and header is not None:
             data, header = frames.matched(data, like.header), like.header
         x = table(data)
         source = Source(x, dtype=cells.float_dtype(x), header=header)

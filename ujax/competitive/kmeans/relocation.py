@@ -18,7 +18,7 @@ from ujax.competitive.kmeans import rule
 from ujax.competitive.kmeans.splitting import rank, split
 from ujax.competitive.units import Statistics
 from ujax.core import cells, passes
-from ujax.core.batch import Batch, batch_update, unpack
+from ujax.core.batch import Batch, batch_update, unpack, usual_length
 from ujax.core.loops import converge
 from ujax.core.source import Source
 from ujax.core.struct import Struct, static
@@ -69,7 +69,8 @@ def search(key: Array, state: rule.State, data: Source, relocate: bool) -> rule.
     finds is kept only if it is also better on all the rows.
     """
     k, few = len(state.prototypes), data
-    size = min(max(len(data) // 4, 4096, 32 * k), max(2**16, 1024 * k))
+    quarter = 1 << max(len(data) // 3, 1).bit_length() - 1  # Or so, at a length with no padding.
+    size = usual_length(min(max(quarter, 4096, 32 * k), max(2**16, 1024 * k)))
     xp = namespace(state, key)
     start, active = xp.asarray(state.prototypes), xp.asarray(state.hyper.active)
     if 2 * size <= len(data):
