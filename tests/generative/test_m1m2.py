@@ -107,8 +107,8 @@ def test_a_transductive_svm_follows_the_moons_where_a_plain_one_cannot():
     options = {"landmarks": 60, "width": 0.3, "batch_size": 100, "labelled": 8}
 
     def accuracies(weight):
-        """Those of six seeds, from the lowest loss to the highest."""
-        keys = map(jax.random.key, range(6))
+        """Those of a dozen seeds, from the lowest loss to the highest."""
+        keys = map(jax.random.key, range(12))
         runs = [tsvm.fit(key, x, y, unlabelled=weight, **options) for key in keys]
         runs.sort(key=lambda run: np.mean(run[1].loss[-20:]))
         return np.array([np.mean(tsvm.predict(state, x) == truth) for state, _ in runs])
