@@ -18,14 +18,14 @@ from ujax.core.validation import Data
 from ujax.mixture.anomaly import folding, ladder
 from ujax.mixture.anomaly.folding import FOLDS, TRAINED, Folds
 from ujax.mixture.anomaly.readouts import score
-from ujax.mixture.anomaly.rule import Columns, State, terms, warp
+from ujax.mixture.anomaly.rule import Columns, State, extremity, marks, terms, warp
 from ujax.numerics import noise, scales
 from ujax.numerics.sums import divide
 
 _MOST_ROWS = 2**14  # That train one fold's mixtures.
 _SURPRISE_ROWS = 256
 _CONTAMINATION = 0.05
-_BALANCE = 0.25  # λ gives the second term this share of the first's spread between the deciles.
+_BALANCE = 0.5  # λ gives the second term this share of the first's spread between the deciles.
 
 _terms = rowwise(missing=True, tell_nan="has_nan")(terms)
 
@@ -42,7 +42,7 @@ def fit(
     *,
     weight: Any = None,
     contamination: float | Literal["auto"] = _CONTAMINATION,
-    ridge: float = 0.03,
+    ridge: float = 0.01,
     mesh: Mesh | None = None,
 ) -> tuple[State, History]:
     """Learn what is normal from ``x``, which may have NaN cells and some outliers.
@@ -51,14 +51,13 @@ def fit(
         key: Draws the folds and the starts.
         x: Rows, or a `Batch`.
         weight: A weight a row. One of 0 leaves the row out, and its held-out score is NaN.
-        contamination: The share of fresh rows like ``x`` that `predict` should flag. "auto",
-            scikit-learn's default, is ours.
+        contamination: The share of fresh rows like ``x`` that `predict` should flag, and the
+            share of ``x`` that may be outliers. "auto" is the default.
         ridge: The variance added to each component, in units of the column's own.
         mesh: Each host passes its own rows, and gets their history and the same state.
 
     Returns:
-        The state, and the held-out ``scores`` and ``outliers`` of the rows of ``x``. Use those to
-        find the outliers in ``x`` itself: `score` is kinder to rows that it has learned.
+        The state, and the held-out ``scores`` and ``outliers`` of the rows of ``x``.
     """
     key, data = validation.key(key), validation.dataset(x, weight=weight, missing=True, mesh=mesh)
     if is_traced(key, data, contamination, ridge):
@@ -75,34 +74,41 @@ def fit(
     data.check_columns()
 
     hashes, rng = row_hashes(key, data), np.random.default_rng(noise.seed(key))
-    chosen = data.sample_indices(most=int(_MOST_ROWS / TRAINED))
+    chosen = data.sample_indices(most=(most := int(_MOST_ROWS / TRAINED)))
     few = data.take(chosen)
     columns = _measure(few.x, few.weight)
     z = warp(few.x, columns).astype(dtype)
     folds = folding.folds(z, few.weight, hashes[chosen], rng)
     blank = State(None, columns, None, ridge, *np.zeros(2, dtype), header=data.header)
-    state, held_out = _cross_fit(blank, few.x[folds.first], z[folds.first], folds, rng)
+    state, held_out = _cross_fit(blank, few.x[folds.first], z[folds.first], folds, rate, rng)
 
     scores = _of_every_row(state, data, hashes, hashes[chosen[folds.first]], held_out)
     # The conformal rank: a fresh row exceeds it with probability at most `contamination`.
     share = min((1 - float(rate)) * (1 + len(chosen) / len(data) / folds.draws), 1)
     threshold = scales.quantiles(scores, [share], data.weight)[0]
     threshold = dtype.type(threshold + 1e-4 * (1 + abs(threshold)))  # Rounding must flag no tie.
+    learned = (marks(few.x[folds.first]) + folds.fold.astype(np.uint32))[folds.is_unique]
+    # Of one length, so that the read-outs' programs serve every state.
+    state = state.replace(threshold=threshold, learned=np.sort(np.resize(learned, most)))
     own = np.full(len(data.held), np.nan, dtype)
     own[... if data.kept is None else data.kept] = scores[data.before : data.before + data.own]
-    return cells.placed((state.replace(threshold=threshold), History(own, own > threshold)))
+    return cells.placed((state, History(own, own > threshold)))
 
 
 def _cross_fit(
-    state: State, x: np.ndarray, z: np.ndarray, folds: Folds, rng: np.random.Generator
+    state: State, x: np.ndarray, z: np.ndarray, folds: Folds, rate: float, rng: np.random.Generator
 ) -> tuple[State, np.ndarray]:
     """The state with its mixtures and its λ, and the distinct rows' held-out scores."""
     k = ladder.component_count(int(min(folds.draws * TRAINED, _MOST_ROWS)), state.features)
-    waits, has_nan = rng.exponential(size=(FOLDS, len(z))) / folds.mass, bool(np.isnan(z).any())
+    # Left in, a tight cluster of outliers would get a component, and be the likeliest rows of all.
+    extremes = extremity(x, state.columns)
+    trust = np.where(extremes > scales.quantiles(extremes, [1 - rate], folds.mass)[0], 1e-6, 1)
+    waits = rng.exponential(size=(FOLDS, len(z))) / (trust * folds.mass)
+    has_nan = bool(np.isnan(z).any())
     parts = np.empty((2, len(z)), state.dtype)
 
     def of_fold(fold: int) -> ladder.Ladder:
-        mass, is_scored = folds.training_mass(fold), folds.fold == fold
+        mass, is_scored = trust * folds.training_mass(fold), folds.fold == fold
         seen = np.flatnonzero(mass)[:_MOST_ROWS]
         seeds = np.resize(np.argsort(waits[fold, seen]), k).astype(np.int32)
         rows = padded(Batch(z[seen], None, mass[seen] / mass[seen].mean()))
@@ -149,8 +155,8 @@ def _measure(x: np.ndarray, weight: np.ndarray | None) -> Columns:
     scale = np.select([choice > 0 for choice in choices], choices, 1e-3)
     spread = scales.moments(x, weight, usual)[1]
     spread = np.where(spread > 0, spread, scale)
-    extremity = scales.moments(np.log1p((deviations / spread) ** 2), weight, usual)[0]
-    return Columns(*np.array([median, scale, spread, extremity], x.dtype))
+    usual_extremity = scales.moments(np.log1p((deviations / spread) ** 2), weight, usual)[0]
+    return Columns(*np.array([median, scale, spread, usual_extremity], x.dtype))
 
 
 @jax.jit

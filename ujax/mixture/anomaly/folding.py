@@ -26,6 +26,7 @@ class Folds(NamedTuple):
     mass: np.ndarray  # The weight of all its copies.
     fold: np.ndarray
     repeats: np.ndarray  # How often it came by chance if it will come again, and otherwise 0.
+    is_unique: np.ndarray  # Whether no fresh row will equal it.
     draws: float  # How many rows were drawn independently.
 
     def training_mass(self, fold: int) -> np.ndarray:
@@ -41,13 +42,14 @@ def folds(z: np.ndarray, weight: Any, hashes: np.ndarray, rng: np.random.Generat
     order = rng.permutation(np.lexsort(z[first].T[::-1]))
     count, mass = (np.bincount(copy_of, each)[order].astype(float) for each in (None, weight))
     z = z[first := first[order]]
-    repeats, group = _repeats(z, mass, count, rng), _groups(z, rng)
+    (repeats, is_unique), group = _repeats(z, mass, count, rng), _groups(z, rng)
     fold = (group if group.max() >= FOLDS - 1 else np.arange(len(z))) % FOLDS
-    return Folds(first, mass, fold, repeats, len(np.unique(group[repeats == 0])) + repeats.sum())
+    draws = len(np.unique(group[repeats == 0])) + repeats.sum()
+    return Folds(first, mass, fold, repeats, is_unique, draws)
 
 
 def _repeats(z: np.ndarray, mass: np.ndarray, count: np.ndarray, rng: np.random.Generator) -> Any:
-    """`Folds.repeats`, for distinct rows whose ``count`` copies weigh ``mass``.
+    """`Folds.repeats` and `is_unique`, for distinct rows whose ``count`` copies weigh ``mass``.
 
     Where chance fills one cell of a table twice, it also fills those beside it: the rows that
     differ from this one in a single column.
@@ -62,7 +64,7 @@ def _repeats(z: np.ndarray, mass: np.ndarray, count: np.ndarray, rng: np.random.
             _, line, rows = np.unique(others, return_inverse=True, return_counts=True)
             sides += rows[line] > 1
     is_chance = (copies > 1.5) & (sides >= 2)
-    return np.where(is_common | is_chance, np.maximum(copies, count), 0)
+    return np.where(is_common | is_chance, np.maximum(copies, count), 0), ~is_common & (sides < 2)
 
 
 def _groups(z: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -52,11 +52,13 @@ def fit(rows: Batch, seeds: Array, ridge: Array, has_nan: bool) -> Ladder:
         return averages.merge(state, moments, zero)
 
     end = lax.fori_loop(0, _STEPS, step, start)
-    return Ladder(end.weights, end.means, end.covariances)
+    # A small, tight component may be a cluster of outliers, so each weight counts twice.
+    weights = _posterior(2 * jnp.log(end.weights)[:, None])[0][:, 0] / len(seeds).bit_length()
+    return Ladder(weights, end.means, end.covariances)
 
 
 def strangeness(ladders: Ladder, z: Array, ridge: Array, has_nan: bool | None) -> Array:
-    """-log p of each row, up to a constant, averaged over the rungs of several ladders.
+    """-log p of each row, up to a constant, averaged over the rungs: ladders × rows.
 
     Components get Student's tails, so that one narrow component can't outvote the other rungs.
     """
@@ -73,7 +75,7 @@ def strangeness(ladders: Ladder, z: Array, ridge: Array, has_nan: bool | None) -
 
         return passes.read_distances(of_tile, g, z, has_nan)
 
-    return _mean(of_ladder, ladders)
+    return _each(of_ladder, ladders)
 
 
 def surprises(ladders: Ladder, z: Array) -> Array:
@@ -85,7 +87,7 @@ def surprises(ladders: Ladder, z: Array) -> Array:
         without, alone = jnp.split(values[1:], 2)
         return jnp.stack([(without - values[:1]).T, -alone.T], axis=1)
 
-    return _mean(lambda g: passes.read_columns(of_tile, g, z), ladders)
+    return _each(lambda g: passes.read_columns(of_tile, g, z), ladders).mean(0)
 
 
 def _posterior(log_joint: Array, _: None = None) -> tuple[Array, Array]:
@@ -95,5 +97,5 @@ def _posterior(log_joint: Array, _: None = None) -> tuple[Array, Array]:
     return jnp.concatenate(shares), sum(log_probs[1:], log_probs[0]) / rungs + math.log(rungs)
 
 
-def _mean(function: Callable[[Gaussians], Array], ladders: Ladder) -> Array:
-    return lax.map(lambda ladder: function(prepare(*ladder)), ladders).mean(0)
+def _each(function: Callable[[Gaussians], Array], ladders: Ladder) -> Array:
+    return lax.map(lambda ladder: function(prepare(*ladder)), ladders)

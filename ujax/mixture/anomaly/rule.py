@@ -5,21 +5,23 @@
 z is the row on a robust scale, drawn in by asinh so that heavy tails don't shape the fit. The
 mixtures pₘ have 1, 2, 4, ... components, so there is no k to choose: the small ones know the broad
 shape, and the large ones the gaps within it. A ridge shrinks every covariance, so that few rows and
-tied values do no harm. uⱼ is column j in standard deviations from its median: that term counts
-columns that are extreme together, which a mixture forgives when they are correlated. Each fold of
-the rows is left out of one set of mixtures, and the threshold is a quantile of held-out scores.
+tied values do no harm, and the weights are squared, so that a cluster of outliers stays improbable.
+uⱼ is column j in standard deviations from its median: that term counts columns that are extreme
+together, which a mixture forgives when they are correlated. The rows where it is highest, a share
+of ``contamination``, shape no mixture. Each fold of the rows is left out of one set of mixtures,
+which alone scores those rows. The threshold is a quantile of their scores.
 """
 
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from ujax.core.model import Model
 from ujax.core.tracing import namespace
 from ujax.mixture.anomaly import ladder
-from ujax.numerics import scales
+from ujax.numerics import noise, scales
 
 
 class Columns(NamedTuple):
@@ -38,6 +40,7 @@ class State(Model):
     ridge: Array
     balance: Array  # λ
     threshold: Array
+    learned: Array | None = None  # The training rows' `marks` plus their folds, in order.
 
     @property
     def features(self) -> int:
@@ -61,8 +64,30 @@ def terms(state: State, x: Any, has_nan: bool | None = None) -> tuple[Array, Arr
     """The two terms of the score, the second without its λ."""
     columns = state.columns
     joint = ladder.strangeness(state.mixtures, warp(x, columns), state.ridge, has_nan)
-    extremity = 2 * jnp.log(jnp.hypot(1, _standardise(x, columns.median, columns.spread)))
-    return joint, jnp.where(jnp.isnan(x), columns.extremity[None], extremity).sum(1)
+    joint = joint.mean(0) if state.learned is None else _held_out(joint, state.learned, x)
+    return joint, extremity(x, columns)
+
+
+def extremity(x: Any, columns: Columns) -> Any:
+    """Σⱼ log(1 + uⱼ²), from known rows or traced ones."""
+    xp = namespace(x, columns)
+    of_cells = 2 * xp.log(xp.hypot(1, _standardise(x, columns.median, columns.spread)))
+    return xp.where(xp.isnan(x), columns.extremity[None], of_cells).sum(1)
+
+
+def marks(x: Any) -> Any:
+    """A hash of each row, whose last two bits are free to hold a fold."""
+    xp = namespace(x)
+    words = xp.where(x == 0, 0, xp.where(x == x, x, np.inf)).astype(np.float32).view(np.uint32)
+    return noise.mix(words ^ noise.bits((1, x.shape[1]))).sum(1, dtype=np.uint32) << 2
+
+
+def _held_out(of_folds: Array, learned: Array, x: Array) -> Array:
+    """For a training row, the value from the fold that left it out. For any other, their mean."""
+    mark = marks(lax.stop_gradient(x))
+    fold = learned.at[jnp.searchsorted(learned, mark)].get(mode="clip") - mark
+    own = jnp.take_along_axis(of_folds, fold[None], 0, mode="clip")[0]
+    return jnp.where(fold < len(of_folds), own, of_folds.mean(0))
 
 
 def _standardise(x: Any, centre: Any, scale: Any) -> Any:
