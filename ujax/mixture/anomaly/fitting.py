@@ -80,19 +80,23 @@ def fit(
     z = warp(few.x, columns).astype(dtype)
     folds = folding.folds(z, few.weight, hashes[chosen], rng)
     blank = State(None, columns, None, ridge, *np.zeros(2, dtype), header=data.header)
-    state, held_out = _cross_fit(blank, few.x[folds.first], z[folds.first], folds, rate, rng)
-
+    rows = few.x[folds.first]
+    state, held_out = _cross_fit(blank, rows, z[folds.first], folds, rate, rng)
     scores = _of_every_row(state, data, hashes, hashes[chosen[folds.first]], held_out)
+    learned = (marks(rows) + folds.fold.astype(np.uint32))[folds.is_unique]
+    # Of one length, so that the read-outs' programs serve every state.
+    state = state.replace(learned=np.sort(np.resize(learned, most)))
+
     # The conformal rank: a fresh row exceeds it with probability at most `contamination`.
     share = min((1 - float(rate)) * (1 + len(chosen) / len(data) / folds.draws), 1)
     threshold = scales.quantiles(scores, [share], data.weight)[0]
+    if not folds.is_unique.all():  # All the folds score these, and a heavy tie must not tip over.
+        held_out[~folds.is_unique] = score(state, rows[~folds.is_unique])
+        threshold = max(threshold, scales.quantiles(held_out, [share], folds.mass)[0])
     threshold = dtype.type(threshold + 1e-4 * (1 + abs(threshold)))  # Rounding must flag no tie.
-    learned = (marks(few.x[folds.first]) + folds.fold.astype(np.uint32))[folds.is_unique]
-    # Of one length, so that the read-outs' programs serve every state.
-    state = state.replace(threshold=threshold, learned=np.sort(np.resize(learned, most)))
     own = np.full(len(data.held), np.nan, dtype)
     own[... if data.kept is None else data.kept] = scores[data.before : data.before + data.own]
-    return cells.placed((state, History(own, own > threshold)))
+    return cells.placed((state.replace(threshold=threshold), History(own, own > threshold)))
 
 
 def _cross_fit(
