@@ -20,6 +20,9 @@ softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
 
 CACHED_ROWS = 2**12  # How many a read-out hands to a network at once.
 
+Network = Any
+"""A Flax linen module that returns one array, which Flax's own types cannot say."""
+
 ACTIVATIONS: dict[str, Any] = {
     "relu": jax.nn.relu,
     "silu": jax.nn.silu,

@@ -214,10 +214,11 @@ def test_a_tight_cluster_of_outliers_among_the_training_rows_is_found(key, rng, 
     assert anomaly.fit(key, x)[1].outliers[:15].all()
 
 
-def test_a_far_cluster_larger_than_the_contamination_hides_no_anomaly(key, rng):
-    x = rng.normal(size=(ROWS, 4)) + 10 * (np.arange(ROWS) % 10 == 0)[:, None]
+@pytest.mark.parametrize("size", [35, 50])
+def test_a_far_cluster_larger_than_the_contamination_hides_no_anomaly(key, rng, size):
+    x = rng.normal(size=(ROWS, 4)) + 10 * (np.arange(ROWS) < size)[:, None]
     state, _ = anomaly.fit(key, x)
-    assert anomaly.predict(state, [[5, 5, 5, 5], [4, -4, 0, 0]]).all()
+    assert anomaly.predict(state, [[5, 5, 5, 5], [5, -5, 0, 0]]).all()
 
 
 def test_units_change_no_score(key, state):

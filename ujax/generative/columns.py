@@ -40,7 +40,7 @@ def choose(data: Source, likelihood: Name) -> Columns:
 
     def columns(kind: str, binary: Any, *numbers: Any, extremes: Any = None) -> Columns:
         parts = (xp.broadcast_to(part, len(flags)).astype(x.dtype) for part in numbers)
-        return Columns(kind, binary, *parts, extremes=extremes)
+        return Columns(kind, binary, *parts).replace(extremes=extremes)
 
     def bernoulli(low: Any, high: Any, extremes: Any = None) -> Columns:
         rate = xp.average(xp.clip((x - low) / (high - low), 0, 1), 0, weight)
@@ -85,8 +85,8 @@ def _examples(data: Source) -> tuple[Any, Any]:
         ends = data.extremes()
     else:
         counts = True if data.weight is None else data.weight[:, None] > 0
-        ends = jnp.where(counts, data.x, x[0])
-        ends = jnp.stack([ends.min(0), ends.max(0)])
+        real = jnp.where(counts, data.x, x[0])
+        ends = xp.stack([real.min(0), real.max(0)])
     return xp.vstack([x, ends]), None if weight is None else xp.pad(weight, (0, 2), "mean")
 
 

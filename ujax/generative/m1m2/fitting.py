@@ -12,6 +12,7 @@ from jax import Array
 from jax.sharding import Mesh
 
 from ujax.core import (
+    cells,
     fitting,
     validation,
 )
@@ -51,7 +52,7 @@ def init(
         latents = _live(posteriors(m1, few), few)
     else:
         m1 = vae.init(first, data, **lower)
-        latents = Latents(np.ones(m1.latent, bool))
+        latents = Latents(cells.placed(np.ones(m1.latent, bool)))
     upper = m2.init(second, data.replace(header=None), None, likelihood=latents, **options)
     return State(m1, upper, frozen, header=m1.header)
 

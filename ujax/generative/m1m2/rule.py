@@ -53,7 +53,7 @@ Info = m2.Info
 
 
 @readout
-def posteriors(m1: vae.State, x: Array) -> Array:
+def posteriors(m1: vae.State, x: Any) -> Array:
     """The rows that M2 learns from: the means of q(z₁ | x), then its scales."""
     q = vae.q_z(m1, m1.likelihood.values(x))
     return jnp.concatenate([q.loc, q.scale], axis=1)

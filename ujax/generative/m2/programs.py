@@ -6,7 +6,6 @@ guide   q(y | x) = softmax(classifier(x))      q(z | x, y) = N(encoder(x, y))
 
 from typing import Literal
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,6 +18,7 @@ from ujax.core.schedules import Schedule
 from ujax.core.struct import Struct, static
 from ujax.generative import labels
 from ujax.generative.likelihoods import Likelihood, Model, SharedNoiseNormal, broadcasting, normal
+from ujax.networks import Network
 
 Objective = Literal["consistency", "paper"]
 
@@ -40,9 +40,9 @@ class State(Model):
     latent: int = static()
     objective: Objective = static()
     summed: int = static()
-    classifier: nn.Module = static()
-    encoder: nn.Module = static()
-    decoder: nn.Module = static()
+    classifier: Network = static()
+    encoder: Network = static()
+    decoder: Network = static()
 
     @property
     def classes(self) -> int:

@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
 from ujax import networks
-from ujax.core import fitting, gradient, schedules, targets, validation
+from ujax.core import cells, fitting, gradient, schedules, targets, validation
 from ujax.core.batch import check_width
 from ujax.core.history import History
 from ujax.core.loops import train
@@ -63,7 +63,7 @@ def init(
     blank = State(
         params=encoder if fine_tune else {},
         opt_state=None,
-        step=np.int32(0),
+        step=cells.placed(np.int32(0)),
         hyper=Hyper(
             schedules.cast("learning_rate", learning_rate, m1.dtype),
             validation.number("weight_decay", weight_decay, m1.dtype),

@@ -8,7 +8,6 @@ classes, and float ones are regressed.
 
 from typing import Any, Literal, NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -20,6 +19,7 @@ from ujax.core.schedules import Schedule
 from ujax.core.struct import Struct, static
 from ujax.generative import labels
 from ujax.generative.likelihoods import Columns, Model, broadcasting, normal
+from ujax.networks import Network
 from ujax.numerics.sums import divide
 
 Latents = Literal["samples", "means"]
@@ -38,8 +38,8 @@ class State(Model):
     mean: Array | None  # For regression: what standardises the targets.
     std: Array | None
     latents: Latents = static()
-    encoder: nn.Module = static()
-    head: nn.Module = static()
+    encoder: Network = static()
+    head: Network = static()
 
     @property
     def classes(self) -> int | None:

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
-from ujax.core import fitting, gradient, limits, sampling, schedules, validation
+from ujax.core import cells, fitting, gradient, limits, sampling, schedules, validation
 from ujax.core.batch import Batch, unpack
 from ujax.core.history import History
 from ujax.core.loops import train
@@ -57,18 +57,19 @@ def init(
     few = data.replace(y=None).sample(count, _CENTRING_ROWS)
     origin, spread = scales.moments(few.x, few.weight)
     xp, variance = namespace(spread), (spread**2).sum()
+    later: Any = None
     blank = State(
         params=None,
         opt_state=None,
-        step=np.int32(0),
+        step=cells.placed(np.int32(0)),
         hyper=hyper,
         optimizer=optimizer,
         bias=(2 * labels.frequencies(data.y, data.weight, classes) - 1).astype(dtype),
         origin=origin.astype(dtype),
         sigma=(width * xp.sqrt(xp.where(variance > 0, variance, 1))).astype(dtype),
-        landmarks=None,
-        kernel_mean=None,
-        whitening=None,
+        landmarks=later,
+        kernel_mean=later,
+        whitening=later,
         header=data.header,
     )
     return _with_landmarks(blank, validation.key(key), few.padded(), np.int32(len(few)), count)

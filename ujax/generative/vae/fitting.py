@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
 from ujax import networks
-from ujax.core import fitting, gradient, schedules, validation
+from ujax.core import cells, fitting, gradient, schedules, validation
 from ujax.core.history import History
 from ujax.core.loops import train
 from ujax.core.schedules import Schedule
@@ -67,7 +67,7 @@ def init(
     blank = State(
         params=None,
         opt_state=None,
-        step=np.int32(0),
+        step=cells.placed(np.int32(0)),
         hyper=hyper,
         optimizer=optimizer,
         likelihood=chosen,

@@ -9,7 +9,6 @@ z has ``latent`` dimensions. With β (``beta``) at 1 the loss is minus the ELBO.
 
 from typing import Any, NamedTuple
 
-import flax.linen as nn
 import jax
 import numpyro.distributions as dist
 from jax import Array
@@ -19,6 +18,7 @@ from ujax.core.batch import unpack
 from ujax.core.schedules import Schedule
 from ujax.core.struct import Struct, static
 from ujax.generative.likelihoods import Columns, Model, broadcasting, normal
+from ujax.networks import Network
 from ujax.numerics.sums import divide
 
 
@@ -34,8 +34,8 @@ class State(Model):
     likelihood: Columns
     key: Array
     latent: int = static()
-    encoder: nn.Module = static()
-    decoder: nn.Module = static()
+    encoder: Network = static()
+    decoder: Network = static()
 
 
 class Info(NamedTuple):

@@ -23,9 +23,11 @@ from ujax.numerics import noise, scales
 from ujax.numerics.sums import divide
 
 _MOST_ROWS = 2**14  # That train one fold's mixtures.
+_LEEWAY = 1.1  # Outliers may be this many times the share that was expected.
+_GAP_NATS = 5  # How improbable a clear gap is in a smooth tail.
 _SURPRISE_ROWS = 256
 _CONTAMINATION = 0.05
-_BALANCE = 0.5  # λ gives the second term this share of the first's spread between the deciles.
+_BALANCE = 0.25  # λ gives the second term this share of the first's spread between the deciles.
 
 _terms = rowwise(missing=True, tell_nan="has_nan")(terms)
 
@@ -79,7 +81,8 @@ def fit(
     columns = _measure(few.x, few.weight)
     z = warp(few.x, columns).astype(dtype)
     folds = folding.folds(z, few.weight, hashes[chosen], rng)
-    blank = State(None, columns, None, ridge, *np.zeros(2, dtype), header=data.header)
+    later: Any = dtype.type(0)
+    blank = State(later, columns, later, ridge, later, later, header=data.header)
     rows = few.x[folds.first]
     state, held_out = _cross_fit(blank, rows, z[folds.first], folds, rate, rng)
     scores = _of_every_row(state, data, hashes, hashes[chosen[folds.first]], held_out)
@@ -94,7 +97,7 @@ def fit(
         held_out[~folds.is_unique] = score(state, rows[~folds.is_unique])
         threshold = max(threshold, scales.quantiles(held_out, [share], folds.mass)[0])
     threshold = dtype.type(threshold + 1e-4 * (1 + abs(threshold)))  # Rounding must flag no tie.
-    own = np.full(len(data.held), np.nan, dtype)
+    own: Any = np.full(len(data.held), np.nan, dtype)
     own[... if data.kept is None else data.kept] = scores[data.before : data.before + data.own]
     return cells.placed((state.replace(threshold=threshold), History(own, own > threshold)))
 
@@ -105,8 +108,7 @@ def _cross_fit(
     """The state with its mixtures and its λ, and the distinct rows' held-out scores."""
     k = ladder.component_count(int(min(folds.draws * TRAINED, _MOST_ROWS)), state.features)
     # Left in, a tight cluster of outliers would get a component, and be the likeliest rows of all.
-    extremes = extremity(x, state.columns)
-    trust = np.where(extremes > scales.quantiles(extremes, [1 - rate], folds.mass)[0], 1e-6, 1)
+    trust = np.where(_stand_apart(extremity(x, state.columns), folds.mass, rate), 1e-6, 1)
     waits = rng.exponential(size=(FOLDS, len(z))) / (trust * folds.mass)
     has_nan = bool(np.isnan(z).any())
     parts = np.empty((2, len(z)), state.dtype)
@@ -130,6 +132,21 @@ def _cross_fit(
     typical = z[rng.choice(len(z), _SURPRISE_ROWS, p=folds.mass / folds.mass.sum())]
     state = state.replace(mixtures=mixtures, balance=balance)
     return state.replace(usual=_mean_surprises(mixtures, typical)), parts[0] + balance * parts[1]
+
+
+def _stand_apart(values: np.ndarray, mass: np.ndarray, share: float) -> np.ndarray:
+    """The highest values, about that ``share`` at most, down to the last clear gap beneath them.
+
+    In a smooth tail each gap, times the weight above it, is about exponential with one mean. With
+    no gap that stands out, a cut would only split a larger cluster and make half of it strange.
+    """
+    falling = np.argsort(-values)
+    above = np.cumsum(mass[falling])[:-1] / mass.sum()
+    gaps = (above * -np.diff(values[falling]))[above <= _LEEWAY * share]
+    if not gaps.any():
+        return np.zeros(len(values), bool)
+    clear = np.flatnonzero(gaps > np.median(gaps) / np.log(2) * (np.log(len(gaps)) + _GAP_NATS))
+    return values >= (values[falling[clear[-1]]] if len(clear) else np.inf)
 
 
 def _of_every_row(

@@ -52,9 +52,7 @@ def fit(rows: Batch, seeds: Array, ridge: Array, has_nan: bool) -> Ladder:
         return averages.merge(state, moments, zero)
 
     end = lax.fori_loop(0, _STEPS, step, start)
-    # A small, tight component may be a cluster of outliers, so each weight counts twice.
-    weights = _posterior(2 * jnp.log(end.weights)[:, None])[0][:, 0] / len(seeds).bit_length()
-    return Ladder(weights, end.means, end.covariances)
+    return Ladder(end.weights, end.means, end.covariances)
 
 
 def strangeness(ladders: Ladder, z: Array, ridge: Array, has_nan: bool | None) -> Array:

@@ -5,11 +5,11 @@
 z is the row on a robust scale, drawn in by asinh so that heavy tails don't shape the fit. The
 mixtures pₘ have 1, 2, 4, ... components, so there is no k to choose: the small ones know the broad
 shape, and the large ones the gaps within it. A ridge shrinks every covariance, so that few rows and
-tied values do no harm, and the weights are squared, so that a cluster of outliers stays improbable.
-uⱼ is column j in standard deviations from its median: that term counts columns that are extreme
-together, which a mixture forgives when they are correlated. The rows where it is highest, a share
-of ``contamination``, shape no mixture. Each fold of the rows is left out of one set of mixtures,
-which alone scores those rows. The threshold is a quantile of their scores.
+tied values do no harm. uⱼ is column j in standard deviations from its median: that term counts
+columns that are extreme together, which a mixture forgives when they are correlated. Rows that
+stand apart by that term, up to the share ``contamination``, shape no mixture. Each fold of the rows
+is left out of one set of mixtures, which alone scores those rows. The threshold is a quantile of
+their scores.
 """
 
 from typing import Any, NamedTuple
