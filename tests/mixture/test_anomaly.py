@@ -148,7 +148,7 @@ def test_new_row_counts_compile_nothing(key, rng, no_compiles):
 
 
 def test_holes_raise_no_false_alarms_and_hide_no_plain_anomaly(state, rng):
-    assert 0.01 < np.mean(anomaly.predict(state, with_holes(rng, normal_rows(rng)))) < 0.07
+    assert 0.01 < np.mean(anomaly.predict(state, with_holes(rng, normal_rows(rng, 4000)))) < 0.07
     rows = [[np.nan] * 4, [0, 8, np.nan, np.nan], [np.nan, 40, np.nan, 1]]
     assert anomaly.predict(state, rows).tolist() == [False, True, True]
 
