@@ -27,7 +27,7 @@ ESTIMATORS = [
 
 def expected_failures(estimator):
     if isinstance(estimator, estimators.AnomalyDetector):
-        reason = "The threshold is set on held-out scores, and learned rows score better."
+        reason = "The threshold keeps the rate on fresh rows, and so may flag one row fewer."
         return {"check_outliers_train": reason, "check_outliers_fit_predict": reason}
     if isinstance(estimator, estimators.GaussianMixture):
         return {}
