@@ -185,7 +185,7 @@ def _resume(
     checkpoint: Checkpoint, run: Run, entry: Any, memo: list[Any], total: int, unit: str
 ) -> tuple[Run, Any]:
     state, leaves = checkpoint.read(run.state)
-    layout = jax.tree.structure((run[1:], entry))
+    layout: Any = jax.tree.structure((run[1:], entry))
     rest, past = jax.tree.unflatten(layout, leaves[: layout.num_leaves])
     kept = leaves[layout.num_leaves :]
     run = Run(state, *rest)

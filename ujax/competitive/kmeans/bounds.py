@@ -117,10 +117,10 @@ def _grouping(k: int, features: int) -> tuple[int, int]:
 
 @partial(cores.program, donate_argnums=1)
 def _step(state: State, tracked: _Tracked, share: _Share) -> tuple[_Tracked, Statistics]:
-    def is_due(loop: tuple[_Tracked, Array]) -> Array:
+    def is_due(loop: tuple[_Tracked, Any]) -> Array:
         return loop[1] | _has_cancelled(loop[0].peak, loop[0].stats).any()
 
-    def once(loop: tuple[_Tracked, Array]) -> tuple[_Tracked, Any]:
+    def once(loop: tuple[_Tracked, Any]) -> tuple[_Tracked, Any]:
         return _reassign(state, _follow(state.prototypes, loop[0]), share), np.False_
 
     tracked = lax.while_loop(is_due, once, (tracked, np.True_))[0]
