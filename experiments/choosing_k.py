@@ -52,7 +52,10 @@ def main(options: Options) -> None:
         ax.set(title=title, xlabel="k", ylabel=label)
         ax.locator_params(axis="x", integer=True)
 
-    numbers = {method: one._replace(state=None)._asdict() for method, one in chosen.items()}
+    numbers = {
+        method: {"k": one.k, "ks": one.ks, "scores": one.scores, **one.curves}
+        for method, one in chosen.items()
+    }
     options.write("choosing_k", picture, numbers)
 
 

@@ -114,7 +114,7 @@ def test_a_released_choice_of_k_opens_with_higher_scores_better():
     clusters, mixtures = (ujax.load(FOLDER / f"{name}.selection") for name in ("kmeans", "gmm"))
     for chosen in (clusters, mixtures):
         assert chosen.ks[chosen.scores.argmax()] == chosen.k
-    assert clusters.inertia[1] == pytest.approx(
+    assert clusters.inertia[clusters.ks == clusters.k].item() == pytest.approx(
         float(ujax.kmeans.inertia(clusters.state, X)), rel=1e-4
     )
     assert mixtures.covariance == mixtures.state.covariance
