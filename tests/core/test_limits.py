@@ -100,14 +100,14 @@ def test_a_read_out_too_large_to_hold_is_refused(key, monkeypatch):
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send SIGINT to one process.")
 def test_ctrl_c_ends_a_sweep_that_would_run_for_hours():
     program = """
-import atexit, signal, sys, jax, jax.numpy as jnp, ujax
+import atexit, itertools, signal, sys, jax, jax.numpy as jnp, ujax
 signal.signal(signal.SIGINT, signal.default_int_handler)
 atexit.register(print, "handlers ran")
-said = []
+calls = itertools.count()
 def run(a):
     result = jax.lax.fori_loop(0, 2**31 - 1, lambda i, x: jnp.sin(a * x @ x), jnp.eye(64))
-    if not isinstance(jnp.zeros(()), jax.core.Tracer) and not said:
-        said.append(print("running", flush=True))
+    if not isinstance(jnp.zeros(()), jax.core.Tracer) and next(calls) == 0:
+        print("running", flush=True)
     return result
 ujax.sweep(run, a=[1.0, 2.0, 3.0])
 """

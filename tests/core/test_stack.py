@@ -91,7 +91,7 @@ def test_converge_settles_every_layer(key):
     x = load_digits().data
     model = ujax.stack(sanger, kmeans)
     state = model.init(key, x, [{"k": 4, "memory": 0.0}, {"k": 5}])
-    state, history = ujax.converge(model.update, state, x, tol=1e-4)
+    state, history = ujax.converge(model.update, state, x, tol=1e-6)
     code, labels = np.asarray(model.inputs(state, x)[1]), np.asarray(model.predict(state, x))
     means = [code[labels == i].mean(0) for i in range(5)]
     assert history.converged
@@ -141,8 +141,9 @@ def test_a_mixture_below_does_not_take_the_targets_for_its_components(key, rng):
     x = rng.normal(size=(60, 2))
     layers, y = ujax.stack(ujax.gmm, readout), np.int32(x[:, 0] > 0)
     state = layers.init(key, x, [{"k": 4}], y=y)
-    state, _ = layers.update(state, ujax.Batch(x, y))
-    assert state.layers[0].weights.min() > 0.02
+    expected, _ = ujax.gmm.update(state.layers[0], x)
+    assert_close(layers.update(state, ujax.Batch(x, y))[0].layers[0], expected)
+    assert_close(state.layers[0], layers.init(key, x, [{"k": 4}], y=1 - y).layers[0], tol=0)
 
 
 @pytest.mark.parametrize("wrap", [lambda update: update, jax.jit], ids=["bare", "jitted"])

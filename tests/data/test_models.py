@@ -29,7 +29,7 @@ QUICK = {
     "reduce": {"k": 1, "learning_rate": 0.1, "epochs": 30},
     "lvq": {"per_class": 1},
     "experts": {"k": 2, "restarts": 1, "epochs": 300},
-    "classify": {"hidden": 8, "epochs": 60},
+    "classify": {"hidden": 16, "epochs": 300},
 }
 QUICK["fill"] = QUICK["mixture"]
 

@@ -26,6 +26,7 @@ EXPECTED_FAILURES = {
     "Relocation leaves Lloyd's steps nothing to gain.": "score_max_iter",
     "The same clusters are numbered otherwise.": "kmeans_empty_cluster_relocated",
     "`algorithm` changes nothing.": "warning_elkan_1_cluster",
+    "The default start is nearer the end than k-means is.": "gaussian_mixture_precisions_init_diag",
     "A collapsed component is no error.": "regularisation",
 }
 

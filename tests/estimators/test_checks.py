@@ -34,7 +34,9 @@ def expected_failures(estimator):
     reason = "Starts and mini-batches are random draws, which differ when rows are repeated."
     if isinstance(estimator, estimators.Oja | estimators.Sanger):
         reason = "The check has fewer rows than columns, so the last components are arbitrary."
-    failures = {"check_sample_weight_equivalence_on_dense_data": reason}
+    failures = {
+        f"check_sample_weight_equivalence_on_{form}_data": reason for form in ("dense", "sparse")
+    }
     if isinstance(estimator, estimators.M2Classifier):
         failures["check_classifiers_classes"] = "-1 marks an unlabelled row, so it is no class."
     return failures

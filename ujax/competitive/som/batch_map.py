@@ -45,8 +45,8 @@ def rule(key: Array, state: State, data: Source, sampled: bool) -> Update:
     unevenness = ((weight**2).sum() / (weight > 0).sum()).astype(data.dtype)
     # A step on a sample of few rows is over sooner than the host could share it out.
     is_small = n * passes.row_nanoseconds(state, data.features) < _LEAST_SHARED_NANOSECONDS
-    length = passes.block_length(state, n, data.features)
-    length = max(usual_length(n) // (2 * _LEAST_SHARE), 256) if is_small else length
+    length = usual_length(n) // (2 * _LEAST_SHARE)
+    length = max(min(length, passes.block_length(state, n, data.features)), 256)
     far = strays.farthest(data, _FAR_ROWS).astype(np.int32)
     step = _Sampled(won, noise.seed(key), np.int32(n), far, unevenness, length)
     is_plain = is_small and _is_at_hand(data) and not is_traced(step, state, data)
