@@ -116,7 +116,7 @@ ujax.sweep(run, a=[1.0, 2.0, 3.0])
         try:
             assert child.stdout.readline() == "running\n"
             child.send_signal(signal.SIGINT)
-            out, error = child.communicate(timeout=120)
+            out, error = child.communicate(timeout=30)
         finally:
             child.kill()
     assert out.endswith("handlers ran\n") and error.endswith("KeyboardInterrupt\n")

@@ -3,6 +3,7 @@
 import itertools
 import math
 import numbers
+import threading
 from collections.abc import Callable, Iterable, Sequence, Sized
 from typing import Any
 
@@ -201,12 +202,12 @@ def _named(result: Any, axes: dict[str, list[Any]]) -> Any:
 
 
 def _on_host(leaf: Any) -> Any:
-    """In NumPy, which waits for the value and compiles nothing, if it can be."""
-    return (
-        leaf
-        if has_tracer(leaf) or sharding.is_key(leaf)
-        else np.asarray(leaf, jnp.result_type(leaf))
-    )
+    """In NumPy, which compiles nothing, if it can be."""
+    if has_tracer(leaf) or sharding.is_key(leaf):
+        return leaf
+    if threading.current_thread() is threading.main_thread():
+        jax.block_until_ready(leaf)  # Ctrl-C can end this wait, but not NumPy's own.
+    return np.asarray(leaf, jnp.result_type(leaf))
 
 
 def _grid(axes: dict[str, Any]) -> dict[str, list[Any]]:
