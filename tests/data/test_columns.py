@@ -16,6 +16,7 @@ CODES = {
     "two blocks": lambda rng: rng.permutation(N) + 50_000 * rng.integers(2, size=N),
     "rising with gaps": lambda rng: np.cumsum(rng.integers(1, 900, N)),
     "random account numbers": lambda rng: rng.integers(4e9, 5e9, N),
+    "a counter of 19 digits": lambda rng: 9 * 10**18 + 13 * rng.permutation(N),
     "postcodes": lambda rng: rng.integers(10_000, 100_000, N),
 }
 AMOUNTS = {

@@ -29,6 +29,8 @@ def are_codes(name: str, values: np.ndarray) -> bool:
         return True
     if _NUMBERED.fullmatch(name) and values.min() >= 1000:
         return True
+    if values.min() >= 2**53 and np.ptp(values) < 1e-9 * values.min():
+        return True  # Floats round such numbers into ties, which hide their pattern.
     distinct = np.unique(values)
     count, repeats = len(distinct), len(values) - len(distinct)
     if count < _FEWEST:
