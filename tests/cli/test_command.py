@@ -38,6 +38,20 @@ def test_it_finds_the_segments_this_month_and_next(segments, capsys):
     assert adjusted_rand_score(np.concatenate(segments), pd.concat(found)["cluster"]) > 0.95
 
 
+def test_a_column_that_tells_the_model_nothing_is_named(tmp_path, monkeypatch, rng, capsys):
+    monkeypatch.chdir(tmp_path)
+    frame = pd.DataFrame(rng.normal(size=(280, 2)), columns=["u", "v"])
+    frame["town"] = [f"town {i % 70}" for i in range(280)]
+    frame.to_csv("a.csv", index=False)
+    frame.assign(v=np.nan, town="new " + frame["town"]).to_csv("b.csv", index=False)
+    main(["reduce", "--data", "a.csv", "--save", "model"])
+    for file in ("a.csv", "b.csv"):
+        main(["--load", "model", "--data", file])
+        said = capsys.readouterr().out
+        for line in ("'v', where every cell is empty", "'town' has new values"):
+            assert (line in said) == (file == "b.csv")
+
+
 def test_one_flag_overrides_how_columns_are_taken(segments, tmp_path):
     kinds = ["spend=linear", "visits=category", "plan=ignore", "area=number"]
     main(["reduce", "--data", "march.csv", "--kinds", *kinds])

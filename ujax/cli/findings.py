@@ -26,6 +26,8 @@ def figures(model: TableModel, table: Table, results: Results, usable: np.ndarra
     found: dict[str, Any] = {"rows": len(table), "rows_left_blank": int(np.sum(~usable))}
     found |= {"columns": model.columns, "taken_as": model.preparation.taken()}
     found |= {"left_out": table.left_out} | model.details
+    if not model.source and (empty := _empty_columns(model, table)):
+        found["empty_columns"] = empty
     prefix = "training_" if model.source else ""
     if model.method == "fill":
         found["cells_filled"] = int(np.isnan(table.values(model.columns, usable)).sum())
@@ -80,6 +82,8 @@ def sentences(
             yield sentence.format_map(found | {"label": quoted(table.label)})
     if "labels_alone" in found and found["held_out_accuracy"] < found["labels_alone"]:
         yield "So the unlabelled rows did not help on this table."
+    if found.get("empty_columns"):
+        yield f"The model uses {listed(found['empty_columns'])}, where every cell is empty."
     if found["rows_left_blank"]:
         blank = np.flatnonzero(~model.usable_rows(table))
         count = f"{len(blank):,} of {len(table):,} rows"
@@ -103,6 +107,13 @@ def short(name: object, most: int = 28) -> str:
     """A user's text on one short line, with nothing that a terminal would obey."""
     text = " ".join("".join(c if c.isprintable() else " " for c in str(name)[: 2 * most]).split())
     return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def _empty_columns(model: TableModel, table: Table) -> list[str]:
+    # Most columns show a value at once, and need not be read to their end.
+    unseen = np.isnan(table.values(model.columns, slice(0, 100))).all(0)
+    names = [name for name, is_unseen in zip(model.columns, unseen, strict=True) if is_unseen]
+    return [name for name in names if np.isnan(table.values([name])).all()]
 
 
 def _commonest(names: np.ndarray) -> str:

@@ -178,8 +178,10 @@ class Preparation:
     def unknown(self, table: Table) -> Iterator[str]:
         """A sentence for each category with values that training never met."""
         for name, levels in self.levels.items():
-            new = np.array(table.categories[name].names, object)[self._codes(table, name) < 0]
-            if len(new) and len(levels) < MOST_LEVELS:
+            names = np.array(table.categories[name].names, object)
+            new = names[self._codes(table, name) < 0]
+            # A full list of levels omits training's rare values, so only a total change shows.
+            if len(new) and (len(levels) < MOST_LEVELS or len(new) == len(names)):
                 yield f"{quoted(name)} has new values, taken as empty: {listed(new, 6)}."
 
     def _codes(self, table: Table, name: str) -> np.ndarray:
