@@ -196,9 +196,11 @@ def test_names(read, content, columns, rows, names):
 
 def test_it_says_what_it_left_out_and_where_rows_were(read):
     table = read("Survey\nid,a,b,c,d\n7,1,x,,2\n\n9,4,x,,5\n", exclude=["d"])
-    assert table.left_out == {"b": "not numbers", "c": "empty", "d": "excluded"}
+    assert table.left_out == {"b": "text with only one value", "c": "empty", "d": "excluded"}
     assert table.lines.tolist() == [3, 5]
-    assert all(part in str(table) for part in ("'b': not numbers", "'id' names", "'Survey'"))
+    assert all(
+        part in str(table) for part in ("'b': text with only one value", "'id' names", "'Survey'")
+    )
 
 
 def test_labels_come_back_as_they_were(read):

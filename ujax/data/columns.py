@@ -103,7 +103,7 @@ class Columns:
             codes, names = self.categories(name)
             filled, distinct = np.sum(codes >= 0), len(names)
             if distinct < 2:
-                return "ignore", "not numbers"
+                return "ignore", "text with only one value" if distinct else "empty"
             if 2 * distinct <= filled <= 2 * np.sum((codes >= 0) & (codes < MOST_LEVELS)):
                 return "category", ""
         return "ignore", reason or f"text with {distinct:,} different values"
