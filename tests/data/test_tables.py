@@ -413,3 +413,10 @@ def test_pandas_types_and_index():
     assert table.row_names.tolist() == list("pqrs")
     with pytest.raises(ValueError, match="a pandas or Polars DataFrame, not a dict"):
         read_table({"a": [1]})
+
+
+def test_dates_that_may_begin_with_the_year_are_not_guessed(tmp_path):
+    path = tmp_path / "short.csv"
+    path.write_text("when,size\n23-03-12,1.5\n23-04-25,2.5\n24-01-02,4\n")
+    assert "when" in read_table(path).left_out
+    assert "when" in read_table(path, day_first=True).dates

@@ -155,7 +155,7 @@ class Columns:
             cure = "Correct it, or list it in missing="
             return f"{self.sheet.cell(name, row)}, which is not a date. {cure}"
         for row in found.ambiguous[:1]:
-            cure = "Pass day_first=True or day_first=False"
+            cure = "Pass day_first=True or day_first=False, or write a leading year in full"
             return f"{self.sheet.cell(name, row)}, which could start with the day or month. {cure}"
         return None
 

@@ -52,6 +52,9 @@ def read(cells: pl.Series, day_first: bool | None, assumed: bool | None) -> Date
     order = next((order for order in (day_first, shown, assumed) if order is not None), None)
     seconds = by_month if order is False else by_day
     ambiguous = np.flatnonzero(abs(by_day - by_month) > 0) if order is None else none
+    if day_first is None and assumed is None and text.str.contains(r"^\d\d-\d\d-\d\d\b").any():
+        by_year = _seconds(text, ("%y-%m-%d",), np.where(filled, np.nan, 0))
+        ambiguous = ambiguous if np.isnan(by_year).any() else np.flatnonzero(filled)
     words = np.flatnonzero(np.isnan(seconds))
     return Dates(np.where(filled, seconds, np.nan), words, ambiguous, shown)
 
